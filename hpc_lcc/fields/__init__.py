@@ -1,0 +1,1 @@
+"""The arithmetic that shares live in: residues modulo primes, or floating point."""
