@@ -1,0 +1,16 @@
+"""The stated limits. Each lies above real use, and input past one is refused at once."""
+
+MAX_WORKERS = 65_536
+"""Worker ranks of one job."""
+
+MAX_DEGREE = 4_096
+"""Degree of the function in all its arguments together."""
+
+MAX_NODES = 100_000
+"""Array operations that tracing the function may record."""
+
+MAX_LANES = 4_096
+"""Primes of one exact result."""
+
+MAX_BITS = 200_000
+"""Length of any integer that a result is built from."""

@@ -1,0 +1,243 @@
+"""The settings of a job. They check themselves, and accept the command line's text as well as numbers."""
+
+import difflib
+import math
+import numbers
+import os
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, fields
+from fractions import Fraction
+from typing import Any
+
+from hpc_lcc.errors import InputError
+from hpc_lcc.limits import MAX_BITS, MAX_WORKERS
+
+CODES = ("lagrange", "uncoded", "replication", "mds", "short-dot", "polynomial", "matdot", "entangled")
+ZERO_PATTERNS = ("balanced", "sliding")
+FIELDS = ("exact", "real", "complex")
+
+_UNITS = {"": 0, "K": 10, "M": 20, "G": 30, "T": 40}
+
+
+@dataclass(frozen=True)
+class Options:
+    """What is computed, and how it is coded. These settings, with the inputs, fix a plan."""
+
+    code: str = "lagrange"
+    blocks: tuple[int, ...] | None = None
+    """One count, or the grid of a matrix product."""
+    stragglers: int | None = None
+    nonzeros: int | Fraction | None = None
+    """A count of positions, or a `Fraction` of the sparse axis."""
+    zero_pattern: str = "balanced"
+    colluders: int = 0
+    adversaries: int = 0
+    each: bool = False
+    prime: int | None = None
+    field: str = "exact"
+    tolerance: float = 1e-9
+    bound: Fraction | None = None
+    precision: int | None = None
+    public: tuple[str, ...] = ()
+    memory: int | None = None
+    """Bytes that one rank may use."""
+    fractions: bool = False
+
+    def __post_init__(self) -> None:
+        _convert(
+            self,
+            code=_choice((*CODES, "auto")),
+            blocks=_grid,
+            stragglers=_whole(0, MAX_WORKERS),
+            nonzeros=_nonzeros,
+            zero_pattern=_choice(ZERO_PATTERNS),
+            colluders=_whole(0, MAX_WORKERS),
+            adversaries=_whole(0, MAX_WORKERS),
+            each=_switch,
+            prime=_whole(2, 2**62),
+            field=_choice(FIELDS),
+            tolerance=_positive_float,
+            bound=positive_number,
+            precision=_whole(1, MAX_BITS),
+            public=_texts,
+            memory=_size,
+            fractions=_switch,
+        )
+        if self.field != "exact":
+            self._refuse_in_floating_point()
+        if self.prime is not None and self.precision is not None:
+            raise InputError("--precision rounds floats, and --prime takes whole numbers only: drop one")
+
+    def _refuse_in_floating_point(self) -> None:
+        reasons = {
+            "colluders": "floating-point masks do not hide data",
+            "adversaries": "a small lie cannot be told from rounding",
+            "prime": "a job runs in one field",
+            "precision": "it always keeps the 53 bits of float64",
+            "fractions": "its results are rounded",
+        }
+        for name, reason in reasons.items():
+            if getattr(self, name):
+                raise InputError(
+                    f"--field {self.field} cannot be used with --{name}: {reason}. "
+                    "Drop --field to compute exactly"
+                )
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    """How the rounds of a plan are run and recorded."""
+
+    timeout: float | None = None
+    report: str | None = None
+    repeat: int = 1
+    inject: tuple[str, ...] = ()
+    dump_shares: str | None = None
+    delay: str | None = None
+    seed: int = 0
+    """Seeds the delay model, and nothing else."""
+    progress: Callable[[int, int], None] | None = None
+    """Told the rounds done and the rounds in all while data is streamed."""
+
+    def __post_init__(self) -> None:
+        _convert(
+            self,
+            timeout=_positive_float,
+            report=_path,
+            repeat=_whole(1, 10**9),
+            inject=_texts,
+            dump_shares=_path,
+            seed=_whole(0, 2**64),
+        )
+
+
+def split_options(**keywords: Any) -> tuple[Options, RunOptions]:
+    """Sort keywords into the two kinds of settings. A value of None means the default."""
+    planned, running = ({field.name for field in fields(kind)} for kind in (Options, RunOptions))
+    for name in sorted(keywords.keys() - planned - running):
+        if name == "workers":
+            raise InputError("the number of workers belongs to the cluster: use Cluster(workers=...)")
+        close = difflib.get_close_matches(name, planned | running, n=1)
+        raise InputError(f"unknown option {name!r}" + (f": did you mean {close[0]!r}?" if close else ""))
+    return (
+        Options(**{name: value for name, value in keywords.items() if name in planned}),
+        RunOptions(**{name: value for name, value in keywords.items() if name in running}),
+    )
+
+
+def check_workers(workers: Any) -> int:
+    """The number of workers as an integer within the limit."""
+    return _whole(1, MAX_WORKERS)("--workers", workers)
+
+
+def positive_number(flag: str, value: Any) -> Fraction:
+    """The exact value of a positive number, or of text such as 0.1, 1e6 or 1/3."""
+    number = _number(value)
+    if number is None or number <= 0:
+        raise InputError(f"{flag} must be a positive number, not {value!r}")
+    return number
+
+
+Converter = Callable[[str, Any], Any]
+
+
+def _convert(settings: Any, **converters: Converter) -> None:
+    for field in fields(settings):
+        value = getattr(settings, field.name)
+        if value is None:
+            value = field.default
+        elif field.name in converters:
+            value = converters[field.name]("--" + field.name.replace("_", "-"), value)
+        object.__setattr__(settings, field.name, value)
+
+
+def _number(value: Any) -> Fraction | None:
+    if isinstance(value, bool):
+        return None
+    if isinstance(value, numbers.Rational):
+        return Fraction(int(value.numerator), int(value.denominator))
+    if isinstance(value, numbers.Real):
+        return Fraction(float(value)) if math.isfinite(value) else None
+    if not isinstance(value, str) or re.search(r"[eE][-+]?[\d_]{6}", value):  # 1e999999999 would hang
+        return None
+    try:
+        return Fraction(value)
+    except (ValueError, ZeroDivisionError):
+        return None
+
+
+def _whole(least: int, most: int) -> Callable[[str, Any], int]:
+    def convert(flag: str, value: Any) -> int:
+        number = _number(value)
+        if number is None or number.denominator != 1 or number < least:
+            raise InputError(f"{flag} must be a whole number of at least {least}, not {value!r}")
+        if number > most:
+            limit = f"2^{most.bit_length() - 1}" if most > 2**32 else f"{most:,}"
+            raise InputError(f"{flag} is past the limit of {limit}")
+        return int(number)
+
+    return convert
+
+
+def _choice(names: Sequence[str]) -> Converter:
+    def convert(flag: str, value: Any) -> str:
+        if not isinstance(value, str) or value.lower() not in names:
+            raise InputError(f"{flag} must be one of {', '.join(names)}; not {value!r}")
+        return value.lower()
+
+    return convert
+
+
+def _positive_float(flag: str, value: Any) -> float:
+    return float(min(positive_number(flag, value), Fraction(10**300)))
+
+
+def _switch(flag: str, value: Any) -> bool:
+    if value not in (True, False):
+        raise InputError(f"{flag} must be True or False, not {value!r}")
+    return bool(value)
+
+
+def _grid(flag: str, value: Any) -> tuple[int, ...]:
+    if isinstance(value, str):
+        value = value.lower().split("x")
+    counts = value if isinstance(value, list | tuple) else [value]
+    if not 1 <= len(counts) <= 3:
+        raise InputError(f"{flag} takes a count such as 4, or a grid such as 4x4 or 2x3x2")
+    return tuple(_whole(1, MAX_WORKERS)(flag, count) for count in counts)
+
+
+def _nonzeros(flag: str, value: Any) -> int | Fraction:
+    if isinstance(value, str) and value.rstrip().endswith("%"):
+        share = positive_number(flag, value.rstrip()[:-1]) / 100
+    elif isinstance(value, Fraction):
+        share = value
+    elif (count := _number(value)) is not None and count.denominator == 1 and count >= 1:
+        return int(count)
+    else:
+        raise InputError(f"{flag} takes a count of at least 1, or a percentage such as 75%; not {value!r}")
+    if not 0 < share <= 1:
+        raise InputError(f"{flag} must be above 0% and at most 100%, not {value!r}")
+    return share
+
+
+def _size(flag: str, value: Any) -> int:
+    text = re.fullmatch(r"\s*(.+?)\s*(?:([KMGT])I?)?B?\s*", str(value).upper())
+    number = _number(text[1]) if text else None
+    if text is None or number is None or number <= 0:
+        raise InputError(f"{flag} takes a size such as 512MB or 4GB, not {value!r}")
+    return math.ceil(number * 2 ** _UNITS[text[2] or ""])
+
+
+def _texts(flag: str, value: Any) -> tuple[str, ...]:
+    texts = tuple(value) if isinstance(value, Iterable) and not isinstance(value, str) else (value,)
+    if not all(isinstance(text, str) for text in texts):
+        raise InputError(f"{flag} takes text, or a list of texts")
+    return texts
+
+
+def _path(flag: str, value: Any) -> str:
+    if not isinstance(value, str | os.PathLike):
+        raise InputError(f"{flag} takes a path, not {value!r}")
+    return os.fspath(value)
