@@ -1,0 +1,1 @@
+"""Arithmetic modulo primes, compiled for this CPU."""
