@@ -1,0 +1,62 @@
+"""The `hpc-lcc` command. Each verb is a module of this package with a click `command`, imported on demand."""
+
+import importlib
+import signal
+import sys
+from typing import NoReturn
+
+import click
+
+from hpc_lcc.cli.status import BAD_INPUT, exit_status, stop_on_signal
+from hpc_lcc.cli.terminal import say
+
+# The summaries stand here so that `hpc-lcc --help` imports none of the verbs.
+VERBS = {
+    "run": "Compute a function of data files on coded workers.",
+    "plan": "Show the threshold, lanes, bytes and work of a job, without running it.",
+    "simulate": "Predict a job's time under a delay model, at any number of workers.",
+    "study": "Run the parameter sweep that a TOML file describes.",
+    "plot": "Draw the figures of a study, or the timeline of a report.",
+}
+
+
+class Verbs(click.Group):
+    """A group that imports only the verb that is asked for."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(VERBS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in VERBS:
+            ctx.fail(f"there is no command {cmd_name!r}; the commands are {', '.join(VERBS)}.")
+        return importlib.import_module(f"{__name__}.{cmd_name}").command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(VERBS.items()))
+
+
+@click.group(cls=Verbs, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="hpc-lcc", message="%(prog)s %(version)s")
+def group() -> None:
+    """Coded computing for MPI: exact results despite slow, dead, lying or curious workers.
+
+    \b
+    Example:
+      hpc-lcc run gram data.npy -o gram.npy --workers 10 --report report.json
+    """
+
+
+def main(arguments: list[str] | None = None) -> NoReturn:
+    """Run the command line, and exit with its status."""
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, stop_on_signal)
+    with exit_status():
+        try:
+            sys.exit(group.main(arguments, prog_name="hpc-lcc", standalone_mode=False) or 0)
+        except click.exceptions.NoArgsIsHelpError as error:
+            say(error.format_message())
+        except click.UsageError as error:
+            command = error.ctx.command_path if error.ctx else "hpc-lcc"
+            say(f"error: {error.format_message()} See `{command} --help`.")
+        sys.exit(BAD_INPUT)

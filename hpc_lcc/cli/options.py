@@ -1,0 +1,114 @@
+"""The arguments and options that several verbs share.
+
+Values stay as typed: `hpc_lcc.options` judges them, so the command line and Python accept and refuse the
+same things in the same words. It also holds the defaults, which is why `given` drops what was not typed.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+import click
+
+Handler = TypeVar("Handler", bound=Callable[..., Any])
+
+
+def _together(*decorators: Callable[[Any], Any]) -> Callable[[Handler], Handler]:
+    def decorate(handler: Handler) -> Handler:
+        for decorator in reversed(decorators):
+            handler = decorator(handler)
+        return handler
+
+    return decorate
+
+
+def given(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options that the user typed, as keywords for `plan` or `Cluster.run`."""
+    return {name: value for name, value in options.items() if value not in (None, (), False)}
+
+
+job_arguments = _together(
+    click.argument("function"),
+    click.argument("inputs", metavar="INPUT...", nargs=-1, required=True),
+)
+
+output_option = click.option(
+    "-o",
+    "--output",
+    metavar="FILE",
+    required=True,
+    help="Where the result goes; its ending picks the format.",
+)
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
+
+workers_option = click.option(
+    "--workers",
+    type=click.IntRange(min=1),
+    metavar="P",
+    help="Worker ranks. Default: the launcher's or allocation's, else suited to this machine.",
+)
+
+# The fields of hpc_lcc.options.Options: all that decides the plan.
+plan_options = _together(
+    click.option(
+        "--code",
+        metavar="NAME",
+        help="lagrange (default), uncoded, replication, mds, short-dot, polynomial, matdot, entangled, "
+        "or auto for the fastest predicted.",
+    ),
+    click.option(
+        "--blocks",
+        metavar="M",
+        help="Pieces the data is cut into: 4x4 for polynomial, 2x2x2 for entangled. "
+        "Default: the most that fit.",
+    ),
+    click.option("--stragglers", metavar="S", help="Workers that may never answer. Default: 1."),
+    click.option(
+        "--nonzeros", metavar="S", help="Positions of the sparse axis that a share keeps: a count, or 75%."
+    ),
+    click.option("--zero-pattern", metavar="NAME", help="balanced (default) or sliding."),
+    click.option("--colluders", metavar="T", help="No T workers together learn anything. Default: 0."),
+    click.option("--adversaries", metavar="A", help="Wrong results that are corrected. Default: 0."),
+    click.option(
+        "--each", is_flag=True, help="Apply the function to each item along the inputs' first axis."
+    ),
+    click.option("--prime", metavar="P", help="Compute in GF(P), for a prime below 2^62."),
+    click.option("--field", metavar="NAME", help="real or complex: compute in floating point, not exactly."),
+    click.option(
+        "--tolerance", metavar="ERROR", help="With --field, the largest relative error. Default: 1e-9."
+    ),
+    click.option("--bound", metavar="B", help="The largest input magnitude; larger data is refused."),
+    click.option("--precision", metavar="BITS", help="Round inputs to this many bits below the bound."),
+    click.option(
+        "--public",
+        metavar="NAME",
+        multiple=True,
+        help="An argument that workers may see in a private run. Repeatable.",
+    ),
+    click.option(
+        "--memory", metavar="SIZE", help="Memory for each rank, such as 512MB; larger data streams in rounds."
+    ),
+    click.option("--fractions", is_flag=True, help="Give exact fractions instead of rounding to float64."),
+)
+
+delay_option = click.option(
+    "--delay", metavar="MODEL", help="A model of the workers' delays, such as shifted-exp:0.01:0.05."
+)
+
+seed_option = click.option("--seed", metavar="N", help="Seeds the delays, and never the privacy masks.")
+
+# The fields of hpc_lcc.options.RunOptions that a command line can give.
+run_options = _together(
+    click.option("--timeout", metavar="SECONDS", help="Give up on a round after this long."),
+    click.option("--report", metavar="FILE", help="Write the JSON report here."),
+    click.option("--repeat", metavar="N", help="Run N rounds, for timing."),
+    click.option(
+        "--inject",
+        metavar="FAULT",
+        multiple=True,
+        help="For experiments: slow:W:SECONDS, freeze:W, kill:W, raise:W or lie:W. Repeatable.",
+    ),
+    delay_option,
+    seed_option,
+    click.option("--dump-shares", metavar="DIR", help="For audits: save what each worker received."),
+)

@@ -1,0 +1,47 @@
+"""How a command ends: one message on stderr, and a status that scripts can test."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FrameType
+from typing import TYPE_CHECKING, NoReturn
+
+from hpc_lcc.cli.terminal import say
+from hpc_lcc.errors import ComputationFailure, InputError
+
+if TYPE_CHECKING:
+    from hpc_lcc.cluster import Cluster
+
+BAD_INPUT = 2
+COMPUTATION_FAILURE = 3
+
+
+def stop_on_signal(number: int, frame: FrameType | None) -> NoReturn:
+    """Unwind, so that ranks and temporary files are cleaned up, and exit as shells expect: 128 + signal."""
+    sys.exit(128 + number)
+
+
+@contextmanager
+def exit_status() -> Iterator[None]:
+    """Turn the errors that users can meet into a message and an exit, with no traceback."""
+    try:
+        yield
+    except InputError as error:
+        say(f"error: {error}")
+        sys.exit(BAD_INPUT)
+    except ComputationFailure as error:
+        say(f"computation failed: {error}")
+        sys.exit(COMPUTATION_FAILURE)
+
+
+@contextmanager
+def open_cluster(workers: int | None) -> Iterator["Cluster"]:
+    """A cluster for a command, which should do all its reading and printing inside the `with`.
+
+    Under a launcher only rank 0 enters the body, and closing the cluster may end the process, so errors
+    are said before that. In a plain process no rank starts until a job has been found sound.
+    """
+    from hpc_lcc.cluster import Cluster
+
+    with Cluster(workers, eager=False) as cluster, exit_status():
+        yield cluster

@@ -1,0 +1,12 @@
+#!/usr/bin/env bash
+# Set up, and run all tests: first those of one process, then those in tests/mpi under mpiexec.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+scripts/setup.sh test
+
+timeout --kill-after 30 3000 .venv/bin/python -m pytest -q --ignore tests/mpi --durations 5
+
+# An assertion that fails on one rank can leave the others waiting, hence the time limit.
+timeout --kill-after 30 600 .venv/bin/mpiexec --allow-run-as-root --oversubscribe --bind-to none -n 6 \
+    .venv/bin/python -m pytest -q -p no:cacheprovider --with-mpi tests/mpi </dev/null
