@@ -1,0 +1,1 @@
+"""How long a round takes: delay models, this machine's costs, simulation, and the comparison of codes."""

@@ -1,0 +1,59 @@
+"""Reading the times that a run's report holds."""
+
+import json
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hpc_lcc.errors import InputError
+
+REPORT_FORMAT = 1
+
+
+def read_report(path: str | Path) -> dict[str, Any]:
+    """The JSON report that `--report` wrote, with its format and its times checked."""
+    try:
+        report = json.loads(Path(path).read_bytes())
+    except OSError as error:
+        raise InputError(f"cannot read the report {path}: {error.strerror}") from None
+    except ValueError as error:
+        raise InputError(f"the report {path} is not JSON ({error}): write one with --report") from None
+    if not isinstance(report, dict) or "worker_details" not in report:
+        raise InputError(f"{path} is not the report of a run: write one with `hpc-lcc run --report`")
+    if report.get("format") != REPORT_FORMAT:
+        raise InputError(
+            f"the report {path} has format {report.get('format')!r}, and this version reads format "
+            f"{REPORT_FORMAT}: write it again with --report"
+        )
+    try:
+        times = task_seconds(report)
+    except (KeyError, IndexError, TypeError, ValueError, AttributeError):
+        times = np.empty(0)
+    if not len(times) or np.isnan(times).any():
+        raise InputError(f"the times in the report {path} are damaged: write it again with --report")
+    return report
+
+
+def task_seconds(report: dict[str, Any]) -> NDArray[np.float64]:
+    """How much longer each worker took, from share to reply, than the quickest one spent computing.
+
+    That is what the cluster added to the task itself. A worker that the round left behind took at
+    least the rest of the round, and at least its injected delay; a lost one never answers.
+    """
+    workers = report["worker_details"]
+    computing = min(
+        (worker["compute_seconds"] for worker in workers if worker.get("compute_seconds")), default=0
+    )
+
+    def seconds(worker: dict[str, Any]) -> float:
+        sent = worker.get("sent") or 0.0
+        if worker["state"] in ("dead", "failed"):
+            return math.inf
+        if worker.get("arrived") is not None:
+            return worker["arrived"] - sent - computing
+        return max(report["round_seconds"][-1] - sent - computing, worker.get("delay_seconds") or 0.0)
+
+    return np.maximum(np.array([seconds(worker) for worker in workers], dtype=np.float64), 0.0)
