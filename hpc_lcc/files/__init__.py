@@ -1,0 +1,30 @@
+"""Reading a job's function and inputs from files, and saving its result.
+
+Remarks for the user, such as a skipped header, are warnings of the logger `hpc_lcc.files`, which Python
+shows on stderr unless the application has set up logging.
+"""
+
+from hpc_lcc.files.destinations import check_output, check_writable, replacing
+from hpc_lcc.files.extras import require
+from hpc_lcc.files.functions import load_function
+from hpc_lcc.files.jobs import load_job, source_files
+from hpc_lcc.files.reading import read_array
+from hpc_lcc.files.tables import Table, column_index, read_table
+from hpc_lcc.files.text import spreadsheet_text
+from hpc_lcc.files.writing import write_array
+
+__all__ = [
+    "Table",
+    "check_output",
+    "check_writable",
+    "column_index",
+    "load_function",
+    "load_job",
+    "read_array",
+    "read_table",
+    "replacing",
+    "require",
+    "source_files",
+    "spreadsheet_text",
+    "write_array",
+]

@@ -1,0 +1,133 @@
+"""Where results may go, and replacing a file all at once or not at all."""
+
+import os
+import re
+import secrets
+import shutil
+import zipfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from hpc_lcc.errors import InputError
+from hpc_lcc.files.binary import list_members
+from hpc_lcc.files.extras import require
+from hpc_lcc.files.locations import ENDINGS, TEXT_FORMATS, Location, PathText, reading
+
+_LIBRARIES = {"mtx": "scipy.io", "mat": "scipy.io", "hdf5": "h5py"}
+
+
+@contextmanager
+def replacing(path: PathText) -> Iterator[Path]:
+    """Yield a temporary file, with the same ending, that takes the place of `path` if all goes well.
+
+    A symbolic link is followed, and an older file's permissions are kept.
+    """
+    target = Path(os.path.realpath(path))
+    temporary = _create_beside(target)
+    try:
+        if target.exists():
+            shutil.copymode(target, temporary)
+        yield temporary
+        with temporary.open("rb") as file:
+            os.fsync(file.fileno())
+        temporary.replace(target)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def check_output(
+    path: PathText,
+    inputs: Iterable[PathText] = (),
+    *,
+    report: PathText | None = None,
+    dump_shares: PathText | None = None,
+) -> None:
+    """Refuse, before any work, a result, report or shares that cannot be written or would destroy data.
+
+    `inputs` names every file that the job reads, the function's included.
+    """
+    location = output_location(path)
+    used = {Location.parse(spec).path: "the input" for spec in inputs}
+    for target, role in ((location.path, "the output"), (report, "the report")):
+        if target is not None:
+            for other, other_role in used.items():
+                if _same_file(target, other):
+                    raise InputError(
+                        f"{role} {target} would overwrite {other_role} {other}. Choose another name"
+                    )
+            check_writable(target)
+            used[Path(target)] = role
+    if dump_shares is not None:
+        _check_dump_folder(Path(dump_shares), used)
+    if location.member and location.path.is_file() and location.path.stat().st_size:
+        _check_nothing_else_inside(location)
+
+
+def output_location(path: PathText) -> Location:
+    """Parse the name of an output, and make sure that its format can be written here."""
+    location = Location.parse(path)
+    if location.format is None or (location.gzipped and location.format not in TEXT_FORMATS):
+        raise InputError(
+            f"cannot tell the format of the output {location}. End its name with one of {ENDINGS}"
+        )
+    if location.format in _LIBRARIES:
+        require(_LIBRARIES[location.format], f"writing {location.path}")
+    if location.member is not None:
+        pattern = r"[A-Za-z]\w{0,62}" if location.format == "mat" else r".*[^/.]"
+        if not re.fullmatch(pattern, location.member, re.ASCII):
+            raise InputError(f"{location.member!r} cannot name an array in {location.path}. Try 'result'")
+    return location
+
+
+def check_writable(path: PathText) -> None:
+    """Refuse a path that `replacing` could not write, by trying."""
+    target = Path(os.path.realpath(path))
+    try:
+        if not target.parent.is_dir():
+            raise InputError(f"cannot write {path}: there is no folder {target.parent}. Create it first")
+        if target.exists() and not target.is_file():
+            raise InputError(f"cannot write {path}: it is a folder or a device. Name a file")
+        if target.exists() and not os.access(target, os.W_OK):
+            raise InputError(f"cannot write {path}: it is read-only. Choose another name")
+        _create_beside(target).unlink()
+    except OSError as error:
+        raise InputError(
+            f"cannot write {path}: {str(error.strerror).lower()}. Choose another place"
+        ) from error
+
+
+def _create_beside(target: Path) -> Path:
+    temporary = target.with_name(f".{secrets.token_hex(6)}-{target.name[-40:]}")
+    temporary.touch(exist_ok=False)
+    return temporary
+
+
+def _same_file(one: PathText, other: PathText) -> bool:
+    if os.path.exists(one) and os.path.exists(other):
+        return os.path.samefile(one, other)
+    return os.path.realpath(one) == os.path.realpath(other)
+
+
+def _check_dump_folder(folder: Path, used: dict[Path, str]) -> None:
+    existing = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
+    if not os.path.isdir(existing):
+        raise InputError(f"--dump-shares needs a folder, but {existing} is not one")
+    check_writable(existing / "worker-1.npz")
+    dumps = list(folder.glob("worker-*.npz"))
+    for path, role in used.items():
+        namesakes = [folder / path.name] if path.match("worker-*.npz") else []
+        if any(_same_file(path, dump) for dump in (folder, *dumps, *namesakes)):
+            raise InputError(f"--dump-shares {folder} would overwrite {role} {path}. Choose another folder")
+
+
+def _check_nothing_else_inside(location: Location) -> None:
+    """`-o all.h5:/new` reads like adding to the file, so it must not cost the arrays that are there."""
+    with reading(location, ValueError, IndexError, zipfile.BadZipFile):
+        others = [
+            name for name in list_members(location) if name.strip("/") != str(location.member).strip("/")
+        ]
+    if others:
+        raise InputError(
+            f"writing {location} would replace the whole file, and lose {others[0]} in it. Choose a new file"
+        )

@@ -1,0 +1,38 @@
+"""Reading an array from a file of any format."""
+
+from collections.abc import Callable
+from typing import Any
+
+from hpc_lcc.errors import InputError
+from hpc_lcc.files.binary import read_hdf5, read_mat, read_npy, read_npz
+from hpc_lcc.files.locations import ENDINGS, TEXT_FORMATS, Location, PathText
+from hpc_lcc.files.matrix_market import read_mtx
+from hpc_lcc.files.tables import read_table
+
+_READERS: dict[str, Callable[[Location], Any]] = {
+    "npy": read_npy,
+    "npz": read_npz,
+    "table": lambda location: read_table(location.path).values,
+    "mtx": read_mtx,
+    "hdf5": read_hdf5,
+    "mat": read_mat,
+}
+
+
+def read_array(spec: PathText) -> Any:
+    """The array in a file such as `x.csv`, `x.npz:name` or `x.h5:/path`; an unknown ending means a table.
+
+    A .npy file comes back memory-mapped and an HDF5 data set as h5py's handle, so that both can stream.
+    """
+    location = Location.parse(spec)
+    kind = location.format or "table"
+    if location.ending in (".pkl", ".pickle", ".joblib", ".pt"):
+        raise InputError(f"{location} is a pickle, which could run code and is never loaded. Use {ENDINGS}")
+    if location.ending in (".xls", ".xlsx", ".ods"):
+        raise InputError(f"{location} is a workbook. Save its sheet as CSV")
+    if location.gzipped and kind not in TEXT_FORMATS:
+        raise InputError(f"only text formats are read through gzip. Unpack {location.path} first")
+    array = _READERS[kind](location)
+    if array.dtype.kind not in "biufc" and kind not in TEXT_FORMATS:
+        raise InputError(f"{location} holds values of type {array.dtype}, which are not plain numbers")
+    return array

@@ -1,0 +1,188 @@
+"""Reading a table of numbers as people and spreadsheets save it, a bounded number of cells at a time."""
+
+import csv
+import difflib
+import logging
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from hpc_lcc.errors import InputError
+from hpc_lcc.files.cells import EXACT_IN_FLOAT, Number, parse_number, quoted
+from hpc_lcc.files.layout import TITLE_HINT, Layout, find_decimal_mark, find_layout
+from hpc_lcc.files.locations import Location, PathText, reading
+from hpc_lcc.files.rows import Row, read_rows
+
+log = logging.getLogger("hpc_lcc.files")
+
+_BATCH_CELLS = 1 << 15
+_PLAIN = {mark: re.compile(rf"[-+0-9eE{mark} \t\n]*") for mark in ".,"}
+
+
+@dataclass(frozen=True)
+class Table:
+    """The numbers of a table, a row for each row, and its column names if it has a header.
+
+    The values are int64 if all are whole and fit, else float64 (or complex128) if that changes no whole
+    number, else Python objects.
+    """
+
+    names: tuple[str, ...] | None
+    values: np.ndarray
+
+
+def read_table(path: PathText, *, exact: bool = False, drop: Collection[str] = ()) -> Table:
+    """Read a CSV, TSV or whitespace table, gzipped or not.
+
+    With `exact`, decimals become the Fractions that their text says: 0.1 is 1/10. Columns named in `drop`
+    are left out unread, so they may hold text.
+    """
+    location = Location.parse(path)
+    with reading(location, csv.Error):
+        layout = find_layout(location)
+        dropped = {column_index(layout.names, name, location) for name in drop}
+        columns = [column for column in range(layout.width) if column not in dropped]
+        if not columns:
+            raise InputError(f"every column of {location} is dropped")
+        converter = _Converter(location, layout, columns, find_decimal_mark(location, layout, columns), exact)
+        values = _join([converter.convert(batch) for batch in _batches(location, layout)])
+    _remark(location, layout)
+    names = tuple(layout.names[column] for column in columns) if layout.names else None
+    return Table(names, values.reshape((-1, len(columns)) if dropped else layout.shape_for(values.size)))
+
+
+def column_index(names: tuple[str, ...] | None, name: str, source: object) -> int:
+    """The column with this name, in any letter case if none has it exactly. `source` is for messages."""
+    if names is None:
+        raise InputError(f"{source} has no header, so no column is called {name!r}. Add a line of names")
+    found = [index for index, other in enumerate(names) if other == name.strip()]
+    found = found or [
+        index for index, other in enumerate(names) if other.casefold() == name.strip().casefold()
+    ]
+    if len(found) > 1:
+        raise InputError(f"{source} has {len(found)} columns called {name!r}. Give them different names")
+    if not found:
+        close = difflib.get_close_matches(name, names, n=12, cutoff=0)
+        raise InputError(f"{source} has no column {name!r}. It has {', '.join(map(quoted, close))}")
+    return found[0]
+
+
+def _batches(location: Location, layout: Layout) -> Iterator[list[Row]]:
+    batch = []
+    for row in read_rows(location, layout.separator, layout.first.line):
+        batch.append(row)
+        if len(batch) * layout.width >= _BATCH_CELLS:
+            yield batch
+            batch = []
+    if batch:
+        yield batch
+
+
+@dataclass(frozen=True)
+class _Converter:
+    """Turns rows of text into a flat array, or names the first cell that is wrong."""
+
+    location: Location
+    layout: Layout
+    columns: list[int]
+    mark: str
+    exact: bool
+
+    def convert(self, rows: list[Row]) -> np.ndarray:
+        values = self._in_bulk(rows)
+        if values is None:
+            values = _narrowest([number for row in rows for number in self._numbers(row)], self.exact)
+        return values
+
+    def _in_bulk(self, rows: list[Row]) -> np.ndarray | None:
+        """The usual case at C speed: plain numbers that int64 or float64 holds. Otherwise None."""
+        if any(len(row.cells) != self.layout.width for row in rows):
+            return None
+        cells = [row.cells[column] for row in rows for column in self.columns]
+        text = "\n".join(cells)
+        if not _PLAIN[self.mark].fullmatch(text):
+            return None
+        try:
+            if not any(sign in text for sign in ".,eE"):
+                return np.array(cells, np.int64)
+            if self.exact:
+                return None
+            values = np.array(
+                [cell.replace(",", ".") for cell in cells] if "," in text else cells, np.float64
+            )
+        except (ValueError, OverflowError):
+            return None
+        return values if np.abs(values).max() < EXACT_IN_FLOAT else None
+
+    def _numbers(self, row: Row) -> Iterator[Number]:
+        first, width = self.layout.first, self.layout.width
+        if len(row.cells) > width and first.length > width:
+            raise self._error(first, width, "the cell is empty. Fill it in, or delete its row")
+        if len(row.cells) > width or row.length < width:
+            problem = f"the row has {len(row.cells)} cells, but line {first.line} has {width}"
+            raise self._error(row, min(len(row.cells), width), problem)
+        for column in self.columns:
+            cell = row.cells[column] if column < len(row.cells) else ""
+            try:
+                yield parse_number(cell, self.mark, self.exact)
+            except ValueError as error:
+                maybe_title = row.line == first.line and not self.layout.names and cell.strip()
+                raise self._error(
+                    row, column, f"{error}. {TITLE_HINT}" if maybe_title else str(error)
+                ) from None
+
+    def _error(self, row: Row, column: int, problem: str) -> InputError:
+        names = self.layout.names or ()
+        name = f" ({quoted(names[column])})" if column < len(names) and names[column] else ""
+        return InputError(f"{self.location}, line {row.line}, column {column + 1}{name}: {problem}")
+
+
+def _narrowest(numbers: list[Number], exact: bool) -> np.ndarray:
+    """The numbers in a machine type if that changes none of them, else as they are."""
+    integers = [number for number in numbers if isinstance(number, int)]
+    least, most = min(integers, default=0), max(integers, default=0)
+    if len(integers) == len(numbers) and least >= -(2**63) and most < 2**63:
+        return np.array(numbers, np.int64)
+    if exact or max(most, -least) > EXACT_IN_FLOAT:
+        return np.array(numbers, object)
+    return np.array(numbers)
+
+
+def _join(parts: list[np.ndarray]) -> np.ndarray:
+    """Concatenate without rounding an integer. Whole numbers are integers however they were spelt."""
+
+    def small(part: np.ndarray) -> bool:
+        return bool(part.min() >= -EXACT_IN_FLOAT and part.max() <= EXACT_IN_FLOAT)
+
+    floats = [part for part in parts if part.dtype.kind in "fc"]
+    dtype: type
+    if any(part.dtype == object for part in parts):
+        dtype = object
+    elif all(part.dtype.kind == "f" and small(part) and (part == np.rint(part)).all() for part in floats):
+        dtype = np.int64
+    elif all(small(part) for part in parts if part.dtype.kind == "i"):
+        dtype = np.result_type(*{part.dtype for part in floats}).type
+    else:
+        dtype = object
+    return np.concatenate(parts, dtype=dtype, casting="unsafe")
+
+
+def _remark(location: Location, layout: Layout) -> None:
+    """Say which lines were taken for something other than data."""
+    if layout.skipped:
+        lines = sorted(layout.skipped)
+        listed = ", ".join(map(str, lines[:5])) + (f" and {len(lines) - 5} more" if len(lines) > 5 else "")
+        text = quoted(layout.skipped[lines[0]])
+        if len(lines) > 1:
+            log.warning("%s: skipped lines %s as title, header or comment, from %s", location, listed, text)
+        else:
+            role = "header" if layout.names else "title or comment"
+            log.warning("%s: skipped line %s as a %s: %s", location, listed, role, text)
+    elif layout.width > 2 and layout.first.cells == [str(column) for column in range(layout.width)]:
+        log.warning(
+            "%s: line %d counts 0, 1, 2, ... and is read as data. If it is a header, start it with #",
+            location,
+            layout.first.line,
+        )

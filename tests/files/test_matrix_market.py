@@ -1,0 +1,76 @@
+import gzip
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from hpc_lcc.errors import InputError
+from hpc_lcc.files import read_array
+
+SHARED = Path(__file__).parents[3] / "shared" / "data"
+BIG = 2**70 + 1
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text):
+        (tmp_path / "m.mtx").write_text(f"%%MatrixMarket matrix {text}")
+        return read_array(tmp_path / "m.mtx")
+
+    return read
+
+
+@pytest.mark.parametrize(
+    ("text", "expected", "dtype"),
+    [
+        ("coordinate pattern symmetric\n2 2 2\n1 1\n2 1\n", [[1, 1], [1, 0]], np.int64),
+        (f"coordinate integer general\n1 2 1\n1 2 {2**53 + 1}\n", [[0, 2**53 + 1]], np.int64),
+        (f"coordinate integer skew-symmetric\n2 2 1\n2 1 {BIG}\n", [[0, -BIG], [BIG, 0]], object),
+        (f"coordinate integer general\n1 1 2\n1 1 {2**62}\n1 1 {2**62}\n", [[2**63]], object),
+        ("coordinate integer general\n1 2 0\n", [[0, 0]], np.int64),
+        ("array integer general\n2 2\n1\n0\n+3\n-4\n", [[1, 3], [0, -4]], np.int64),
+        ("array integer symmetric\n% note\n\n2 2\n1\n2\n3", [[1, 2], [2, 3]], np.int64),
+        ("ARRAY Real General\r\n2 1\r\n 0.1 \r\n\r\n1E-3\r\n", [[0.1], [0.001]], np.float64),
+        ("coordinate complex hermitian\n2 2 1\n2 1 1 2\n", [[0, 1 - 2j], [1 + 2j, 0]], np.complex128),
+    ],
+)
+def test_every_kind_of_matrix_is_exact(read, text, expected, dtype):
+    matrix = read(text)
+    assert (matrix.tolist(), matrix.dtype) == (expected, dtype)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("array real general\n1 1\n1,5\n", "line 3, column 1: '1,5'"),
+        ("coordinate integer general\n1 1 1\n1 1 2.5\n", "line 3, column 3: '2.5' is not an integer"),
+        ("coordinate pattern general\n1 1 1\n1 1 7\n", "line 3: an entry must have 2 cells, not 3"),
+        ("coordinate real general\n2 2 1\n% note\n3 1 1\n", "Line 4"),
+        ("coordinate real general\n2 2 2\n1 1 1\n", "declares 2 entries, but holds 1"),
+        ("array real symmetric\n2 2\n1\n2\n", "declares 3 entries, but holds 2"),
+        ("coordinate real general\n2 2 99999999999\n1 1 1\n", "but holds 1"),
+        ("coordinate real symmetric\n2 2 2\n2 1 5\n1 2 5\n", "both triangles"),
+        ("array real symmetric\n2 3\n1\n2\n3\n", "square"),
+        ("array real general\ntwo\n", "line 2"),
+        ("coordinate real general\n1000000000 1000000000 0\n", "does not fit in memory"),
+        ("array\n", "does not start like"),
+    ],
+)
+def test_damage_is_named(read, text, message):
+    with pytest.raises(InputError, match=f"m.mtx.*{message}"):
+        read(text)
+
+
+def test_gzip_and_a_byte_order_mark(tmp_path):
+    text = "\ufeff%%MatrixMarket matrix array integer general\n1 1\n7\n"
+    (tmp_path / "m.mtx.gz").write_bytes(gzip.compress(text.encode()))
+    assert read_array(tmp_path / "m.mtx.gz").tolist() == [[7]]
+
+
+@pytest.mark.skipif(not SHARED.is_dir(), reason="needs the public samples")
+def test_published_samples():
+    can, gear, hilbert = (
+        read_array(next(SHARED.glob(f"{name}*.mtx"))) for name in ("can24", "gear", "hilbert")
+    )
+    assert (can.sum(), np.count_nonzero(gear)) == (160, 200)
+    assert np.allclose(hilbert, 1 / (1 + np.add.outer(range(10), range(10))), rtol=1e-12)
