@@ -1,0 +1,67 @@
+"""Message buffers that are used again, because fresh memory costs a page fault every few kilobytes."""
+
+import ctypes
+import time
+import weakref
+from collections import deque
+
+import numpy as np
+from numpy.typing import NDArray
+
+Buffer = NDArray[np.uint8]
+
+ALIGNMENT = 64
+_WORTH_KEEPING = 1 << 17
+_KEEP_SECONDS = 5.0
+
+
+def aligned(size: int) -> Buffer:
+    """An uninitialised buffer that starts on a cache line."""
+    block = np.empty(size + ALIGNMENT, np.uint8)
+    start = -ctypes.addressof(ctypes.c_char.from_buffer(block)) % ALIGNMENT  # type: ignore[arg-type]
+    return block[start : start + size]
+
+
+class Pool:
+    """Lends buffers, and takes each back by itself once nothing refers to it or to a view of it.
+
+    So no code has to know when MPI, the decoder or the caller has finished with one. A buffer still holds
+    what it last held.
+    """
+
+    def __init__(self) -> None:
+        self._free: list[tuple[float, Buffer]] = []
+        self._returned: deque[Buffer] = deque()  # finalizers may run at any moment, and touch only this
+
+    def take(self, size: int) -> Buffer:
+        if size < _WORTH_KEEPING:
+            return aligned(size)
+        block = self._block(size)
+        # Going through a memoryview makes the loan, and not the block, the base of all later views.
+        loan = np.frombuffer(block.data, np.uint8, size)
+        weakref.finalize(loan, self._returned.append, block).atexit = False
+        return loan
+
+    def copy(self, buffer: Buffer) -> Buffer:
+        twin = self.take(buffer.size)
+        twin[:] = buffer
+        return twin
+
+    def trim(self) -> None:
+        """Give back to the system what has not been wanted for a while."""
+        now = time.monotonic()
+        self._free = [(since, block) for since, block in self._free if now - since < _KEEP_SECONDS]
+        while self._returned:
+            self._free.append((now, self._returned.popleft()))
+
+    def _block(self, size: int) -> Buffer:
+        if self._returned:
+            self.trim()
+        for index in reversed(range(len(self._free))):
+            if size <= self._free[index][1].size <= size + size // 8:
+                return self._free.pop(index)[1]
+        # Free as much as is allocated, so that the pool does not grow past the most lent at one time.
+        freed = 0
+        while self._free and freed < size:
+            freed += self._free.pop(0)[1].size
+        return aligned(size)

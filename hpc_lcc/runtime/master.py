@@ -1,0 +1,290 @@
+"""The master: it encodes and sends, tells fusion who is lost, and waits for fusion's verdict.
+
+It trusts fusion alone. From a worker it takes only a flag or a short text.
+"""
+
+import itertools
+import math
+import os
+import pickle
+import signal
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from time import monotonic
+
+import numpy as np
+
+from hpc_lcc.errors import ComputationFailure, InputError
+from hpc_lcc.planning import Plan
+from hpc_lcc.runtime.buffers import Buffer, Pool
+from hpc_lcc.runtime.faults import ACTS, Fault, Orders, round_orders
+from hpc_lcc.runtime.fusion import public_error
+from hpc_lcc.runtime.jobs import Inputs, Job
+from hpc_lcc.runtime.messages import INLINE_BYTES, NOTHING, Kind, Message, as_payload
+from hpc_lcc.runtime.outcome import Attendance, Outcome, Verdict, phases
+from hpc_lcc.runtime.post import Post
+from hpc_lcc.runtime.roster import Roster
+from hpc_lcc.runtime.session import ClusterLost
+
+_PATIENCE_SECONDS = 1.0  # for news that is expected, but not needed
+_NO_ORDERS = Orders()
+
+
+class Master:
+    """The methods are those of `Session`. `result_buffer` says where a large result is to land."""
+
+    def __init__(self, roster: Roster, result_buffer: Callable[[int], Buffer] | None = None) -> None:
+        self._roster, self._fusion = roster, roster.fusion
+        self._pool = Pool()
+        self._result_buffer = result_buffer or self._pool.take
+        self.post = Post(roster, self._pool, self._admit)
+        self._jobs: dict[int, Job] = {}
+        self._stamps = itertools.count(1)  # for jobs and rounds alike; never used twice
+        self._errors: dict[int, str] = {}
+        self._unready: set[int] = set()
+        self._frozen: set[int] = set()
+
+    def install(self, plan: Plan, inputs: Inputs, timeout: float | None = None) -> int:
+        if plan.workers != self._roster.workers:
+            raise InputError(f"the plan is for {plan.workers} workers, but there are {self._roster.workers}")
+        self._freeze(())
+        with self._errors_made_public():
+            job = Job(next(self._stamps), plan, self.post, self._pool)
+        self._jobs[job.number] = job
+        with self._errors_made_public(spoils=job.number):
+            started = monotonic()
+            self.post.send(
+                self._fusion, Message(Kind.JOB, job.number, payload=as_payload(pickle.dumps(plan)))
+            )
+            job.upload(inputs)
+            self._await_readiness(job, started, timeout)
+        return job.number
+
+    def round(
+        self,
+        number: int,
+        inputs: Inputs,
+        timeout: float | None = None,
+        faults: Sequence[Fault] = (),
+        delays: Sequence[float] | None = None,
+        dump_shares: Path | None = None,
+    ) -> Outcome:
+        job, stamp = self._job(number), next(self._stamps)
+        self._freeze({fault.worker for fault in faults if fault.kind == "freeze"})
+        attendance = Attendance(self._roster.hosts, self.post.dead, round_orders(faults, delays))
+        answered: Collection[int] = ()
+        shares: dict[int, Buffer] = {}
+        started = monotonic()
+        try:
+            with self._errors_made_public():
+                self.post.send(self._fusion, Message(Kind.ROUND, number, stamp, seconds=started))
+                # With a timeout, a worker that was told never to answer is waited for like any other.
+                mute = [
+                    w for w, orders in attendance.orders.items() if orders.delay == math.inf and not timeout
+                ]
+                self._report_lost(stamp, [*self.post.dead, *mute])
+                for worker, share in job.encode("query", inputs, everyone=dump_shares is not None):
+                    if worker not in self.post.dead:
+                        orders = attendance.orders.get(worker, _NO_ORDERS)
+                        self.post.send(worker, Message(Kind.ROUND, number, stamp, share, *orders))
+                        attendance.sent[worker] = monotonic() - started
+                    if dump_shares:
+                        shares[worker] = share
+                    if share.size > INLINE_BYTES:
+                        self.post.poll()
+                encoded = monotonic() - started
+                verdict = self._await_verdict(stamp, attendance, started + (timeout or math.inf))
+                seconds, answered = monotonic() - started, verdict.arrivals
+        finally:
+            self._call_off(stamp, attendance, answered)
+        self._await_injected(stamp, attendance)
+        if dump_shares:
+            job.dump(shares, dump_shares)
+        if verdict.error:
+            raise verdict.error
+        if verdict.decoded is None:
+            cause = verdict.shortfall or f"no result within the timeout of {timeout:g} s"
+            raise ComputationFailure(f"{cause.rstrip('.')}: {attendance.absences(answered)}")
+        errors, self._errors = self._errors, {}
+        sizes = [size * (worker in attendance.sent) for worker, size in job.query_bytes.items()]
+        times = phases(seconds, encoded, verdict)
+        return Outcome(verdict.decoded, seconds, sizes, times, attendance.details(verdict, errors))
+
+    def update(self, number: int, inputs: Inputs) -> None:
+        job = self._job(number)
+        with self._errors_made_public():
+            updates = dict(job.encode("update", inputs, everyone=True))
+        with self._errors_made_public(spoils=number):  # half an update would leave shares that disagree
+            job.apply(updates)
+
+    def release(self, number: int) -> None:
+        if job := self._jobs.pop(number, None):
+            self._freeze(())
+            job.release(range(1, self._fusion + 1))
+
+    def idle(self) -> None:
+        """Between calls: move late workers' messages along, and notice deaths."""
+        self.post.poll()
+        while self.post.inbox:
+            self._read()
+
+    def dismiss(self, seconds: float) -> bool:
+        """Tell all ranks to stop. True if all that live have agreed in time."""
+        remaining = set(self._roster.peers)
+        for rank in remaining:
+            self._signal(rank, signal.SIGCONT)  # MPI cannot end in good order around a stopped process
+            self.post.withdraw(rank, lambda message: True)
+            self.post.send(rank, Message(Kind.STOP))
+        deadline = monotonic() + seconds
+        while remaining - self.post.dead and monotonic() < deadline and self.post.wait(deadline):
+            if (message := self.post.inbox.popleft()).kind is Kind.STOPPED:
+                remaining.discard(message.source)
+        return not remaining - self.post.dead
+
+    def _job(self, number: int) -> Job:
+        if number not in self._jobs:
+            raise InputError("this job has been released; prepare it again")
+        return self._jobs[number]
+
+    def _admit(self, message: Message, size: int) -> Buffer | None:
+        if message.source != self._fusion:
+            return self._pool.take(size) if size <= INLINE_BYTES else None
+        return (self._result_buffer if message.kind is Kind.VALUE else self._pool.take)(size)
+
+    @contextmanager
+    def _errors_made_public(self, spoils: int = 0) -> Iterator[None]:
+        try:
+            if self._fusion in self.post.dead:
+                raise self._fusion_lost()
+            yield
+        except Exception as error:
+            self.release(spoils)
+            raise public_error(error, "the master") from None
+
+    def _fusion_lost(self) -> ClusterLost:
+        return ClusterLost(f"fusion (rank {self._fusion} on {self._roster.hosts[self._fusion]}) has died")
+
+    def _read(self) -> Message:
+        """The next message, after noting what matters whichever round it belongs to."""
+        message = self.post.inbox.popleft()
+        if message.source == self._fusion:
+            if message.kind is Kind.GONE:
+                raise self._fusion_lost()
+        elif message.kind in (Kind.READY, Kind.FAILED):
+            self._unready.discard(message.source)
+            if message.kind is Kind.FAILED or message.payload is None or message.payload.size:
+                text = b"" if message.payload is None else message.payload[:INLINE_BYTES].tobytes()
+                self._errors[message.source] = text.decode(errors="replace")
+                message.kind = Kind.FAILED
+        return message
+
+    def _news(self, deadline: float) -> Iterator[Message]:
+        """Messages as they come, until the deadline."""
+        while monotonic() < deadline and (self.post.inbox or self.post.wait(deadline)):
+            yield self._read()
+
+    def _await_readiness(self, job: Job, started: float, timeout: float | None) -> None:
+        """Wait until a round could succeed, so that it does not pay for anybody's warm-up."""
+        attendance, ready = Attendance(self._roster.hosts, self.post.dead), set[int]()
+        prompt = set(job.tasks) - self._unready
+        self._unready |= prompt
+        groups = [(set(group.workers), group.needed + job.plan.adversaries) for group in job.plan.code.groups]
+
+        def hear(deadline: float) -> bool:
+            message = next(self._news(deadline), None)
+            if message and message.job == job.number and not message.round:
+                if message.source == self._fusion and message.data.size:
+                    raise pickle.loads(message.data.data)
+                if message.kind is Kind.READY:
+                    ready.add(message.source)
+                elif message.kind is Kind.FAILED:
+                    attendance.failed[message.source] = self._errors[message.source]
+            return message is not None
+
+        while groups or self._fusion not in ready:
+            if groups:
+                members, needed = groups[-1]
+                if len(members & ready) >= needed:
+                    groups.pop()
+                    continue
+                if len(able := members - self.post.dead - attendance.failed.keys()) < needed:
+                    absences = attendance.absences(job.tasks.keys() - (members - able))
+                    raise ComputationFailure(
+                        f"the job needs {needed} workers, but has {len(able)}: {absences}"
+                    )
+            if not hear(started + (timeout or math.inf)):
+                absences = attendance.absences(ready) if groups else "fusion did not answer"
+                raise ComputationFailure(
+                    f"the job did not start within the timeout of {timeout:g} s: {absences}"
+                )
+        # Healthy spares are usually a moment behind. One that missed the last job too is not waited for.
+        now = monotonic()
+        while prompt & self._unready - self.post.dead and hear(
+            now + min((now - started) / 2, _PATIENCE_SECONDS)
+        ):
+            pass
+
+    def _await_verdict(self, stamp: int, attendance: Attendance, deadline: float) -> Verdict:
+        value: Buffer | None = NOTHING
+        for _ in ("until the timeout", "for fusion to say who had answered"):
+            for message in self._news(deadline):
+                if message.source != self._fusion:
+                    if self._note_loss(message, stamp, attendance):
+                        self._report_lost(stamp, [message.source])
+                elif message.round == stamp and message.kind is Kind.VALUE:
+                    value = message.payload
+                elif message.round == stamp:
+                    return _with_value(pickle.loads(message.data.data), value)
+            self.post.send(self._fusion, Message(Kind.CANCEL, round=stamp))
+            deadline = monotonic() + _PATIENCE_SECONDS
+        raise ComputationFailure(f"no result within the timeout: fusion (rank {self._fusion}) did not answer")
+
+    def _note_loss(self, message: Message, stamp: int, attendance: Attendance) -> bool:
+        if message.source != self._fusion and message.kind is Kind.FAILED and message.round == stamp:
+            attendance.failed[message.source] = self._errors[message.source]
+            return True
+        return message.kind is Kind.GONE
+
+    def _report_lost(self, stamp: int, workers: Sequence[int]) -> None:
+        if workers:
+            payload = np.array(workers, np.int64).view(np.uint8)
+            self.post.send(self._fusion, Message(Kind.LOST, round=stamp, payload=payload))
+
+    def _call_off(self, stamp: int, attendance: Attendance, answered: Collection[int]) -> None:
+        """Stop those still at work. A worker that has not been handed its share need never know."""
+        for worker in attendance.sent.keys() - answered:
+            if not self.post.withdraw(worker, lambda message: message.round == stamp):
+                self.post.send(worker, Message(Kind.CANCEL, round=stamp))
+        if not answered:
+            self.post.send(self._fusion, Message(Kind.CANCEL, round=stamp))
+
+    def _await_injected(self, stamp: int, attendance: Attendance) -> None:
+        """An injected death or exception belongs in this round's record, even if the result was quicker."""
+        doomed = {w for w, orders in attendance.orders.items() if ACTS[orders.act] in ("kill", "raise")}
+        deadline = monotonic() + _PATIENCE_SECONDS
+        while doomed - self.post.dead - attendance.failed.keys() and monotonic() < deadline:
+            if self.post.wait(deadline):
+                self._note_loss(self._read(), stamp, attendance)
+
+    def _freeze(self, workers: Collection[int]) -> None:
+        """Stop these workers and thaw the rest. One on another host only holds back its reply."""
+        for worker in self._frozen.symmetric_difference(workers):
+            self._signal(worker, signal.SIGSTOP if worker in workers else signal.SIGCONT)
+        self._frozen = set(workers)
+
+    def _signal(self, rank: int, number: int) -> None:
+        if (rope := self._roster.ropes.get(rank)) and rope.holds():
+            with suppress(ProcessLookupError):
+                os.kill(self._roster.pids[rank], number)
+
+
+def _with_value(verdict: Verdict, raw: Buffer | None) -> Verdict:
+    """Put a result that travelled ahead back into its verdict."""
+    if verdict.decoded and verdict.layout:
+        if raw is None:
+            raise MemoryError("no room for the result")
+        shape, dtype = verdict.layout
+        verdict.decoded = replace(verdict.decoded, value=raw.view(dtype).reshape(shape))
+    return verdict

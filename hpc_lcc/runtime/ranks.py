@@ -1,0 +1,83 @@
+"""How a rank joins the job, and the whole life of one that is not the master."""
+
+import gc
+import os
+import signal
+import sys
+import threading
+import traceback
+from time import monotonic
+from typing import NoReturn
+
+from hpc_lcc.errors import InputError
+from hpc_lcc.runtime.doorbell import Doorbell
+from hpc_lcc.runtime.environment import launcher_rank, launcher_size, startup_seconds
+from hpc_lcc.runtime.messages import MASTER, Kind, Message
+from hpc_lcc.runtime.mpi import World
+from hpc_lcc.runtime.roster import Roster, use_threads
+
+
+def leave(status: int) -> NoReturn:
+    """Exit at once. The rest of the user's script, `finally` blocks included, is for rank 0 alone."""
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(status)
+
+
+def late_start(ranks: int) -> str:
+    return (
+        f"not all of the {ranks} ranks started within {startup_seconds(ranks)} s; "
+        "if they are merely slow, raise HPC_LCC_STARTUP_SECONDS"
+    )
+
+
+def join() -> Roster:
+    """Start MPI and meet the other ranks. This is the only time that a rank waits for all of them."""
+    promised, speaks = launcher_size(), launcher_rank() == MASTER
+
+    def give_up() -> None:
+        if speaks:
+            print(f"hpc-lcc: {late_start(promised)}", file=sys.stderr)
+        leave(3)
+
+    watchdog = threading.Timer(startup_seconds(promised) + (0 if speaks else 2), give_up)
+    watchdog.start()
+    try:
+        bell = Doorbell()  # before MPI opens its many files: `select` takes only low descriptors
+        world = World()
+        if world.size < promised:
+            world.finalize()
+            raise InputError(
+                f"the launcher started {promised} ranks, but {world.stack} sees a job of {world.size}, so "
+                "they do not match; use `srun --mpi=pmix` with Open MPI, `srun --mpi=pmi2` with MPICH, "
+                "or the mpiexec that came with the library, or start without a launcher"
+            )
+        return Roster(world, bell)
+    finally:
+        watchdog.cancel()
+
+
+def serve(roster: Roster) -> NoReturn:
+    """Be a worker or fusion until the master is done."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the master decides
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    try:
+        from hpc_lcc.runtime.fusion import Fusion
+        from hpc_lcc.runtime.worker import Worker
+
+        use_threads(roster.threads)
+        role = Fusion(roster) if roster.world.rank == roster.fusion else Worker(roster)
+        gc.freeze()
+        if not role.serve():
+            leave(3)
+        role.post.withdraw(MASTER, lambda message: True)
+        role.post.send(MASTER, Message(Kind.STOPPED))
+        deadline = monotonic() + 1
+        while role.post.waiting(MASTER) and monotonic() < deadline:
+            role.post.poll()
+            role.post.rest()
+        roster.world.finalize()
+    except BaseException:
+        traceback.print_exc()
+        leave(1)
+    leave(0)
