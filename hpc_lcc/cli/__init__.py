@@ -1,14 +1,16 @@
 """The `hpc-lcc` command. Each verb is a module of this package with a click `command`, imported on demand."""
 
 import importlib
+import io
 import signal
 import sys
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import click
 
 from hpc_lcc.cli.status import BAD_INPUT, exit_status, stop_on_signal
 from hpc_lcc.cli.terminal import say
+from hpc_lcc.runtime import launcher_rank
 
 # The summaries stand here so that `hpc-lcc --help` imports none of the verbs.
 VERBS = {
@@ -31,6 +33,10 @@ class Verbs(click.Group):
             ctx.fail(f"there is no command {cmd_name!r}; the commands are {', '.join(VERBS)}.")
         return importlib.import_module(f"{__name__}.{cmd_name}").command
 
+    def invoke(self, ctx: click.Context) -> Any:
+        with exit_status():  # Before click can take a signal for a cancelled prompt.
+            return super().invoke(ctx)
+
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
             formatter.write_dl(list(VERBS.items()))
@@ -48,15 +54,23 @@ def group() -> None:
 
 
 def main(arguments: list[str] | None = None) -> NoReturn:
-    """Run the command line, and exit with its status."""
+    """Run the command line, and exit with its status.
+
+    A launcher starts this on every rank, and rank 0 speaks for all. The others leave a usage error to it,
+    with status 0, or the launcher would kill rank 0 before it has spoken.
+    """
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, stop_on_signal)
-    with exit_status():
-        try:
-            sys.exit(group.main(arguments, prog_name="hpc-lcc", standalone_mode=False) or 0)
-        except click.exceptions.NoArgsIsHelpError as error:
+    if launcher_rank():
+        sys.stdout = io.StringIO()
+    try:
+        sys.exit(group.main(arguments, prog_name="hpc-lcc", standalone_mode=False) or 0)
+    except click.UsageError as error:
+        if launcher_rank():
+            sys.exit(0)
+        if isinstance(error, click.exceptions.NoArgsIsHelpError):
             say(error.format_message())
-        except click.UsageError as error:
+        else:
             command = error.ctx.command_path if error.ctx else "hpc-lcc"
             say(f"error: {error.format_message()} See `{command} --help`.")
         sys.exit(BAD_INPUT)

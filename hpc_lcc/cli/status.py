@@ -1,5 +1,6 @@
 """How a command ends: one message on stderr, and a status that scripts can test."""
 
+import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,9 +17,13 @@ BAD_INPUT = 2
 COMPUTATION_FAILURE = 3
 
 
+class Stopped(KeyboardInterrupt):
+    """A signal asked the command to end. Its argument is the signal's number."""
+
+
 def stop_on_signal(number: int, frame: FrameType | None) -> NoReturn:
-    """Unwind, so that ranks and temporary files are cleaned up, and exit as shells expect: 128 + signal."""
-    sys.exit(128 + number)
+    """Unwind, so that ranks and temporary files are cleaned up."""
+    raise Stopped(number)
 
 
 @contextmanager
@@ -32,14 +37,20 @@ def exit_status() -> Iterator[None]:
     except ComputationFailure as error:
         say(f"computation failed: {error}")
         sys.exit(COMPUTATION_FAILURE)
+    except MemoryError:
+        say("computation failed: out of memory. Give a smaller --memory, so that the data streams")
+        sys.exit(COMPUTATION_FAILURE)
+    except Stopped as stop:
+        say(f"stopped by {signal.Signals(stop.args[0]).name}")
+        sys.exit(128 + stop.args[0])
 
 
 @contextmanager
 def open_cluster(workers: int | None) -> Iterator["Cluster"]:
     """A cluster for a command, which should do all its reading and printing inside the `with`.
 
-    Under a launcher only rank 0 enters the body, and closing the cluster may end the process, so errors
-    are said before that. In a plain process no rank starts until a job has been found sound.
+    Under a launcher only rank 0 enters the body; an error is said there, and the cluster learns the exit
+    status. In a plain process no rank starts until a job has been found sound.
     """
     from hpc_lcc.cluster import Cluster
 

@@ -11,6 +11,7 @@ from typing import Any
 
 from hpc_lcc.errors import InputError
 from hpc_lcc.files.locations import Location, reading
+from hpc_lcc.program.library import builtin
 
 
 def function_file(spec: str) -> Path | None:
@@ -23,8 +24,6 @@ def load_function(spec: str) -> Callable[..., Any]:
     """The function for `FILE.py:NAME`, or for a built-in such as `gram` or `poly:1,0,2`."""
     path = function_file(spec)
     if path is None:
-        from hpc_lcc.program.library import builtin
-
         return builtin(spec)
 
     module = _execute(path)

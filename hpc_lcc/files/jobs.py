@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-import hpc_lcc as lcc
 from hpc_lcc.errors import InputError
 from hpc_lcc.files.functions import function_file, load_function
 from hpc_lcc.files.locations import TEXT_FORMATS, Location
 from hpc_lcc.files.reading import read_array
 from hpc_lcc.files.vectors import choose_vectors
+from hpc_lcc.program.marks import Shape, untyped
 
 _SHAPE = re.compile(r"(\d{1,30}(?:x\d{1,30})*)(?::(\w+))?", re.IGNORECASE)
 _READING = re.compile(r"(.+):(vector|matrix)", re.DOTALL)
@@ -30,7 +30,7 @@ def load_job(
     for index, spec in enumerate(specs):
         file, reading = _split_reading(spec)
         shape = _parse_shape(spec, allowed=shapes)
-        value = read_array(file) if shape is None else shape
+        value: Any = read_array(file) if shape is None else shape
         kind = Location.parse(file).format or "table"
         thin = len(value.shape) == 2 and 1 in value.shape
         if reading == "vector":
@@ -43,7 +43,7 @@ def load_job(
         from_text.append(shape is None and kind in TEXT_FORMATS)
     for index in choose_vectors(function, f, [value.shape for value in inputs], undecided, each):
         inputs[index] = inputs[index].reshape(-1)
-    return f, [lcc.untyped(value) if text else value for value, text in zip(inputs, from_text, strict=True)]
+    return f, [untyped(value) if text else value for value, text in zip(inputs, from_text, strict=True)]
 
 
 def source_files(function: str, specs: Sequence[str]) -> list[str]:
@@ -63,8 +63,8 @@ def _split_reading(spec: str) -> tuple[str, str | None]:
     return match[1], match[2]
 
 
-def _parse_shape(spec: str, allowed: bool) -> Any:
-    """A `Shape`, or None if the text names a file."""
+def _parse_shape(spec: str, allowed: bool) -> Shape | None:
+    """None if the text names a file."""
     match = _SHAPE.fullmatch(spec)
     if match is None or os.path.lexists(spec):
         return None
@@ -78,4 +78,4 @@ def _parse_shape(spec: str, allowed: bool) -> Any:
         raise InputError(
             f"the shape {spec} needs a numeric type, as in {match[1]}:int8 or {match[1]}:float64"
         )
-    return lcc.Shape(tuple(map(int, match[1].lower().split("x"))), dtype)
+    return Shape(tuple(map(int, match[1].lower().split("x"))), dtype)

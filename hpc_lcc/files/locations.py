@@ -87,7 +87,8 @@ class Location:
 @contextmanager
 def reading(location: Location, *damage: type[Exception]) -> Iterator[None]:
     """Name the file in whatever goes wrong. `damage` lists what its library raises on a bad file."""
-    path, failures = location.path, (OSError, EOFError, zlib.error, *damage)
+    path = location.path
+    failures: tuple[type[Exception], ...] = (OSError, EOFError, zlib.error, *damage)
     try:
         if path.stat().st_size == 0 or not path.is_file():
             problem = "it is empty" if path.is_file() else "it is a folder or a pipe, not a file"

@@ -78,8 +78,12 @@ def find_separator(location: Location) -> str:
 
     def score(separator: str) -> int:
         rows = (row for line in lines for row in split_lines([line], separator))
-        # A trailing semicolon counts as a split, for it tells that 1,5; is one number.
-        split = [row for row in rows if (row.length if separator == ";" else len(row.cells)) > 1]
+        # A trailing semicolon tells that 1,5; is one number. A trailing tab after 1,5 tells nothing.
+        split = [
+            row
+            for row in rows
+            if len(row.cells) > 1 or (row.length > 1 and (separator == ";" or "," not in row.cells[0]))
+        ]
         return sum(row.all_values + any(map(is_value, row.cells)) for row in split)
 
     scores = {

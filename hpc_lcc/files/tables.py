@@ -70,14 +70,21 @@ def column_index(names: tuple[str, ...] | None, name: str, source: object) -> in
 
 
 def _batches(location: Location, layout: Layout) -> Iterator[list[Row]]:
-    batch = []
-    for row in read_rows(location, layout.separator, layout.first.line):
+    batch, line, gap = [], layout.first.line, None
+    for row in read_rows(location, layout.separator, line):
+        if layout.width == 1 and row.line > line + 1 and line + 1 not in layout.skipped:
+            gap = gap or line + 1
+        line = row.line
         batch.append(row)
         if len(batch) * layout.width >= _BATCH_CELLS:
             yield batch
             batch = []
     if batch:
         yield batch
+    if gap:
+        log.warning(
+            "%s: skipped blank lines, from line %d on. In one column they may be empty cells", location, gap
+        )
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from hpc_lcc.errors import InputError
+from hpc_lcc.fields.arrays import Kind
 from hpc_lcc.files.functions import function_file
+from hpc_lcc.program.tracing import trace
 
 log = logging.getLogger("hpc_lcc.files")
 
@@ -64,13 +66,13 @@ def _most_first(indices: tuple[int, ...]) -> Iterator[tuple[int, ...]]:
 
 def _result_size(f: Callable[..., Any], shapes: list[tuple[int, ...]], each: bool) -> int | None:
     """The number of entries of the result, or None if the function does not take these shapes."""
-    from hpc_lcc.program import result_shape
-
     items = {shape[0] if shape else None for shape in shapes} if each else {1}
     count = items.pop()
     if items or count is None:
         return None
+    inputs = [(shape[1:] if each else shape, Kind.INTEGER) for shape in shapes]
     try:
-        return count * math.prod(result_shape(f, [shape[1:] for shape in shapes] if each else shapes))
+        graph, _ = trace(f, inputs, private=False, prime=None)
     except InputError:
         return None
+    return count * graph.nodes[graph.outputs[0]].size

@@ -89,6 +89,11 @@ def test_a_comment_among_the_rows_is_said(read, caplog):
     assert "skipped line 2" in caplog.text
 
 
+def test_a_gap_in_a_single_column_is_said(read, caplog):
+    assert read("1\n2\n\n4\n\n").values.tolist() == [[1], [2], [4]]
+    assert "skipped blank lines, from line 3" in caplog.text
+
+
 def test_a_first_row_that_counts_up_is_kept_and_said(read, caplog):
     assert read("0,1,2\n7,8,9\n").values.tolist() == [[0, 1, 2], [7, 8, 9]]
     assert "read as data" in caplog.text
@@ -100,6 +105,7 @@ def test_a_first_row_that_counts_up_is_kept_and_said(read, caplog):
         ("7\n", [[7]]),
         ("mass in kg\n1.5\n2\n", [[1.5], [2]]),
         ("1,5;\n2,25;\n", [[1.5], [2.25]]),
+        ("1,2\t\n3,4\t\n", [[1, 2], [3, 4]]),
         ("1,234;2,500\n", [[1.234, 2.5]]),
         ("1.234;2.500\n0.125;3\n", [[1.234, 2.5], [0.125, 3]]),
         ("A title\n\n1,2\n3,4\n", [[1, 2], [3, 4]]),
@@ -119,6 +125,7 @@ def test_close_calls(read, text, expected):
         (",2,3\n4,5,6\n", "line 1, column 1: the cell is empty"),
         ("1\t\t3\n4\t5\t6\n", "line 1, column 2: the cell is empty"),
         ("a,b\n1,\n2,\n", r"line 2, column 2 \('b'\): the cell is empty"),
+        ("a\tb\n1\t\n2\t\n", r"line 2, column 2 \('b'\): the cell is empty"),
         ("1,2,3\n\n4,5\n", "line 3, column 3: the row has 2 cells, but line 1 has 3"),
         ("1 2\n3 4 5\n", "line 2, column 3: the row has 3 cells, but line 1 has 2"),
         ("a,b\n1,5,2,5\n", "line 2, column 3: the row has 4 cells, but line 1 names 2"),

@@ -1,0 +1,104 @@
+"""`hpc-lcc plan`: what a job needs and costs, worked out without starting a rank."""
+
+from collections.abc import Callable, Collection, Iterator
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from hpc_lcc.cli.options import delay_option, given, job_arguments, json_option, plan_options, workers_option
+from hpc_lcc.cli.terminal import format_bytes, format_count, print_json, print_table
+
+if TYPE_CHECKING:
+    from hpc_lcc.planning import Plan
+
+
+@click.command("plan")
+@job_arguments
+@workers_option
+@plan_options
+@click.option("--compare", is_flag=True, help="List every code that can do the job, with its predicted time.")
+@delay_option
+@json_option
+def command(
+    function: str,
+    inputs: tuple[str, ...],
+    workers: int | None,
+    compare: bool,
+    delay: str | None,
+    as_json: bool,
+    **typed: Any,
+) -> None:
+    """Show the threshold, lanes, bytes and work of a job, without running it.
+
+    FUNCTION and INPUT are as for `hpc-lcc run`. An INPUT may also be a shape with a type.
+
+    \b
+    Example:
+      hpc-lcc plan gram 100000x512:int8 --workers 64 --nonzeros 90% --stragglers 4
+    """
+    from hpc_lcc.files import load_job
+    from hpc_lcc.options import Options, check_workers
+    from hpc_lcc.planning import make_plan
+    from hpc_lcc.runtime import default_workers, launcher_rank
+
+    if launcher_rank():
+        return
+    options = Options(**given(typed))
+    workers = check_workers(workers or default_workers())
+    f, values = load_job(function, inputs, shapes=True, each=options.each)
+    if compare:
+        from hpc_lcc.cli.compare import print_comparison
+
+        print_comparison(f, values, workers, options, delay, as_json)
+        return
+    if options.code == "auto":
+        from hpc_lcc.timing.compare import best_plan
+
+        plan = best_plan(f, values, workers, options, delay)
+    else:
+        plan = make_plan(f, values, workers, options)
+    if as_json:
+        print_json(plan.summary())
+        return
+    print_table(describe(plan))
+    for note in plan.notes:
+        click.echo(f"note: {note}")
+
+
+def describe(plan: "Plan") -> Iterator[tuple[str, object]]:
+    """The plan as labelled rows."""
+    summary = plan.summary()
+    workers = range(1, plan.workers + 1)
+    spare = min(len(group.workers) - group.needed for group in plan.code.groups) - 2 * plan.adversaries
+    yield "code", summary["code"]
+    yield "workers", plan.workers
+    yield "blocks", summary["blocks"]
+    yield "degree", plan.degree
+    yield "threshold k", plan.threshold
+    yield "spare workers", spare
+    if plan.colluders:
+        yield "colluders", plan.colluders
+    if plan.adversaries:
+        yield "adversaries", plan.adversaries
+    yield "nonzeros", summary["nonzeros"]
+    yield "lanes", _lanes(plan)
+    if plan.rounds > 1:
+        yield "rounds", f"{plan.rounds:,}, to stay within --memory; the figures below are for one"
+    yield "bytes to a worker", _span({plan.share_bytes(worker, "query") for worker in workers}, format_bytes)
+    yield "bytes from a worker", _span({plan.reply_bytes(worker) for worker in workers}, format_bytes)
+    yield "work per worker", _span({plan.work(worker) for worker in workers}, format_count) + " multiply-adds"
+    yield "work to encode", f"{format_count(plan.encode_work)} multiply-adds"
+    yield "work to decode", f"{format_count(plan.decode_work)} multiply-adds"
+
+
+def _lanes(plan: "Plan") -> str:
+    primes = plan.primes
+    if not primes:
+        return f"none: {plan.options.field} floating point"
+    listed = ", ".join(map(str, primes[:6])) + (", ..." if len(primes) > 6 else "")
+    return f"{len(primes)}, modulo {listed}"
+
+
+def _span(values: Collection[int], spell: Callable[[float], str]) -> str:
+    least, most = spell(min(values)), spell(max(values))
+    return most if least == most else f"{least} to {most}"

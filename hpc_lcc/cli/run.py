@@ -1,0 +1,98 @@
+"""`hpc-lcc run`: compute a function of data files on coded workers."""
+
+import json
+import statistics
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import click
+
+from hpc_lcc.cli.options import given, job_arguments, output_option, plan_options, run_options, workers_option
+from hpc_lcc.cli.status import open_cluster
+from hpc_lcc.cli.terminal import format_seconds, progress_bar, say
+
+
+@click.command("run")
+@job_arguments
+@output_option
+@workers_option
+@plan_options
+@run_options
+def command(function: str, inputs: tuple[str, ...], output: str, workers: int | None, **typed: Any) -> None:
+    """Compute FUNCTION of the INPUT files on coded workers, and save the exact result.
+
+    FUNCTION is FILE.py:NAME, or one of gram (X.T @ X), matvec (A @ x), matmul (A @ B) and poly:c0,c1,...
+
+    An INPUT is a .npy, .npz:NAME, .csv, .tsv, .txt, .mtx, .h5:/PATH or .mat:NAME file.
+
+    \b
+    Example:
+      hpc-lcc run gram digits.npy -o gram.npy --workers 10 --colluders 1 --bound 16
+    """
+    with open_cluster(workers) as cluster:
+        from hpc_lcc import files
+        from hpc_lcc.options import split_options
+
+        options = given(typed)
+        split_options(**options)  # A mistyped option is refused before a large table is read.
+        report = options.pop("report", None)
+        sources = files.source_files(function, inputs)
+        files.check_output(output, sources, report=report, dump_shares=options.get("dump_shares"))
+        f, values = files.load_job(function, inputs, each=typed["each"])
+        with progress_bar("streaming") as advance:
+            result = cluster.run(f, *values, progress=advance, **options)
+        saved = files.write_array(output, result.value)
+        say(summary(result.report))
+        say(f"wrote {saved} ({' x '.join(map(str, result.value.shape)) or 'one number'})")
+        if report is not None:
+            save_report(report, result.report)
+
+
+def summary(report: Mapping[str, Any]) -> str:
+    """What happened in a run, in a few lines."""
+    seconds = report["round_seconds"]
+    time = format_seconds(statistics.median(seconds))
+    time += f" (median of {len(seconds)})" if len(seconds) > 1 else ""
+    time += ", with injected faults or delays" if report["timing"] == "injected" else ""
+    lines = [
+        f"{report['code']} code, {report['workers']} workers, threshold {report['threshold']}: "
+        f"decoded from {name_workers(report['used_workers'])} in {time}"
+    ]
+    for state, what in (
+        ("late", "did not wait for"),
+        ("dead", "lost"),
+        ("failed", "did without an answer, after an error, from"),
+    ):
+        if found := [detail["worker"] for detail in report["worker_details"] if detail["state"] == state]:
+            lines.append(f"{what} {name_workers(found)}")
+    if report["wrong_workers"]:
+        lines.append(f"corrected wrong results from {name_workers(report['wrong_workers'])}")
+    if report["error_bound"]:
+        lines.append(f"error bound {report['error_bound']:.3g}")
+    return "\n".join(lines)
+
+
+def name_workers(numbers: Iterable[int]) -> str:
+    """For example 'worker 3' or 'workers 1-4, 7'."""
+    ordered = sorted(numbers)
+    spans: list[list[int]] = []
+    for number in ordered:
+        if spans and spans[-1][1] == number - 1:
+            spans[-1][1] = number
+        else:
+            spans.append([number, number])
+    listed = [str(first) if first == last else f"{first}-{last}" for first, last in spans]
+    if len(listed) > 12:
+        return f"{len(ordered)} workers"
+    return f"worker{'s' * (len(ordered) != 1)} {', '.join(listed)}"
+
+
+def save_report(path: str, report: Mapping[str, Any]) -> None:
+    """Write the report. Call this after saving the result, so that a failure here cannot cost it."""
+    from hpc_lcc.files import replacing
+
+    try:
+        with replacing(path) as temporary:
+            temporary.write_text(json.dumps(report, indent=2) + "\n")
+    except OSError as error:
+        say(f"the result is saved, but the report {path} could not be written: {error.strerror}")

@@ -1,0 +1,130 @@
+"""`hpc-lcc run`: refusals in this process, and whole jobs as a user's shell starts them."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+from sklearn.datasets import load_digits
+
+from hpc_lcc.cli.run import name_workers
+
+COMMAND = [sys.executable, "-m", "hpc_lcc"]
+MPIRUN = [
+    str(Path(sys.executable).with_name("mpirun")),
+    "--allow-run-as-root",
+    "--oversubscribe",
+    "--bind-to",
+    "none",
+]
+DIGITS = (
+    "run gram digits.npy -o gram.npy --blocks 2 --nonzeros 56 --colluders 1 --bound 16 --report report.json"
+)
+
+
+def shell(line, ranks=None):
+    launcher = [*MPIRUN, "-n", str(ranks)] if ranks else []
+    command = ["timeout", "--kill-after", "10", "300", *launcher, *COMMAND, *line.split()]
+    return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+
+
+@pytest.fixture(autouse=True)
+def inputs(scratch):
+    np.save("x.npy", np.arange(24).reshape(6, 4))
+    np.save("nan.npy", np.array([[1.0, 2.0], [np.nan, 3.0]]))
+    Path("v.csv").write_text("1,2,3\n")
+    Path("m.py").write_text(
+        "def magnitude(x): return abs(x)\ndef huge(x): return x ** 10**9\ndef broken(x): return undefined\n"
+    )
+    Path("out.npy").write_text("older")
+
+
+@pytest.mark.parametrize(
+    ("job", "cause"),
+    [
+        ("gram x.npy --workers 4 --blocks 3", "--blocks"),
+        ("gram x.npy --prime 91", "91"),
+        ("gram x.npy --workers 10 --prime 5", "--prime"),
+        ("matvec x.npy v.csv", "(6, 4)"),
+        ("gram nan.npy", "NaN"),
+        ("gram x.npy x.npy", "2 input"),
+        ("gram absent.npy", "absent.npy"),
+        ("gram v.csv --colluders 1", "--bound"),
+        ("gram x.npy --bound 5", "--bound"),
+        ("gram x.npy --blocks two", "--blocks"),
+        ("gram x.npy --workers 6 --inject slow:7:1", "slow:7:1"),
+        ("gram x.npy --delay sometimes", "sometimes"),
+        ("gram x.npy --workers 1000000000", "limit"),
+        ("m.py:huge x.npy", "limit"),
+        ("m.py:magnitude x.npy", "abs"),
+        ("m.py:broken x.npy", "undefined"),
+        ("gram x.npy -o absent/out.npy", "no folder"),
+        ("gram x.npy -o x.npy", "overwrite"),
+        ("m.py:huge x.npy --report m.py", "overwrite"),
+    ],
+)
+def test_bad_input_is_one_message_before_any_rank_starts(hpc_lcc, monkeypatch, job, cause):
+    monkeypatch.setattr("hpc_lcc.runtime.remote.RemoteSession", lambda *_: pytest.fail("ranks were launched"))
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    status, stdout, stderr = hpc_lcc(f"run -o out.npy {job}")
+    assert (status, stdout, stderr.count("\n")) == (2, "", 1)
+    assert cause in stderr
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+@pytest.mark.parametrize(("options", "ranks"), [("--workers 10", None), ("", 12)], ids=["plain", "mpirun"])
+def test_the_digits_job_does_not_wait_for_a_slow_worker(options, ranks):
+    X = load_digits().data.astype(np.int64)
+    np.save("digits.npy", X)
+    done = shell(f"{DIGITS} --inject slow:3:600 {options}", ranks)
+    assert done.returncode == 0, done.stderr
+    assert np.array_equal(np.load("gram.npy"), X.T @ X)
+    assert np.load("gram.npy").trace() == 6907012
+    report = json.loads(Path("report.json").read_text())
+    assert (report["threshold"], sorted(report["used_workers"])) == (9, [1, 2, 4, 5, 6, 7, 8, 9, 10])
+    assert done.stderr.count("did not wait for worker 3\n") == done.stderr.count("wrote gram.npy") == 1
+
+
+def test_a_result_past_int64_is_saved_as_text_despite_a_liar():
+    Path("big.csv").write_text(f"x\n{2**64 + 1}\n-3\n")
+    done = shell("run poly:1,0,1 big.csv -o out.npy --workers 3 --blocks 1 --adversaries 1 --inject lie:2")
+    assert done.returncode == 0, done.stderr
+    assert Path("out.csv").read_text().split() == [str((2**64 + 1) ** 2 + 1), "10"]
+    assert "saved as text in out.csv" in done.stderr
+
+
+def test_too_few_results_give_status_3_and_leave_the_older_output():
+    done = shell("run gram x.npy -o out.npy --workers 2 --code uncoded --inject raise:2")
+    assert (done.returncode, Path("out.npy").read_text()) == (3, "older")
+    assert "computation failed" in done.stderr
+    assert "Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_in_mid_round_never_gives_status_0(number):
+    job = "run gram x.npy -o out.npy --workers 1 --code uncoded --inject slow:1:120 --dump-shares shares"
+    with subprocess.Popen([*COMMAND, *job.split()], stderr=subprocess.PIPE, text=True) as process:
+        while process.poll() is None and not os.path.exists("shares/worker-1.npz"):
+            time.sleep(0.05)
+        process.send_signal(number)
+        stderr = process.communicate(timeout=60)[1]
+    assert (process.returncode, stderr) == (128 + number, f"stopped by {number.name}\n")
+    assert Path("out.npy").read_text() == "older"
+
+
+@pytest.mark.parametrize("line", ["run gram absent.npy -o out.npy", "run gram x.npy --no-such-option"])
+def test_under_mpirun_an_error_is_said_once(line):
+    done = shell(line, ranks=4)
+    assert (done.returncode, done.stderr.count("error: ")) == (2, 1), done.stderr
+    assert "Traceback" not in done.stderr
+
+
+def test_workers_are_named_in_ranges():
+    assert name_workers([3]) == "worker 3"
+    assert name_workers([7, 1, 2, 3, 9, 10]) == "workers 1-3, 7, 9-10"
+    assert name_workers(range(1, 100, 2)) == "50 workers"
