@@ -1,129 +1,117 @@
 """Integers modulo several primes at once, one lane for each."""
 
-import math
-import os
+import operator
 from collections.abc import Sequence
 from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
-from hpc_lcc.fields.primes import storage_dtype
+from hpc_lcc.fields.primes import PRIME_LIMIT
 from hpc_lcc.fields.ring import Array, Mixer, Pause
+from hpc_lcc.kernels import entrywise, lifting, products, reconstruction
+from hpc_lcc.kernels.mixing import RowMixer
+from hpc_lcc.kernels.moduli import Moduli
+from hpc_lcc.kernels.preload import preload
+from hpc_lcc.kernels.sampling import fill_uniform
+
+
+def _carry_on() -> None:
+    """The pause of a caller that never abandons its work."""
 
 
 class Residues:
-    """The ring of integers modulo the product of `primes`. Entries are 0..p-1."""
+    """The `Ring` of the integers modulo M, the product of distinct primes below 2^62.
+
+    Lane i holds residues 0..primes[i]-1. Larger entries give wrong results, so those that come from
+    elsewhere must pass `in_range` first.
+    """
 
     def __init__(self, primes: Sequence[int]) -> None:
-        self.primes = tuple(map(int, primes))
+        self.primes = tuple(map(operator.index, primes))
+        if not self.primes or not 2 <= min(self.primes) <= max(self.primes) < PRIME_LIMIT:
+            raise ValueError(f"residues need primes from 2 to 2^62, not {self.primes}")
+        self._moduli = Moduli(self.primes)
         self.lanes = len(self.primes)
-        self.dtype = storage_dtype(self.primes)
-        self._wide: Any = np.int64 if max(self.primes) < 2**16 else object
-
-    def _moduli(self, ndim: int) -> Array:
-        return np.array(self.primes, self._wide).reshape(-1, *[1] * (ndim - 1))
-
-    def _reduce(self, a: Array) -> Array:
-        return (a % self._moduli(a.ndim)).astype(self.dtype)
+        self.dtype = self._moduli.dtype
 
     def lift(self, values: Array, out: Array | None = None) -> Array:
+        """The residues of booleans, of integers of any dtype, or of an object array of Python integers."""
         values = np.asarray(values)
-        if out is None:
-            out = np.empty((self.lanes, *values.shape), self.dtype)
-        if values.dtype != object:
-            values = values.astype(np.uint64 if values.dtype.kind == "u" else np.int64)
-        for lane, prime in enumerate(self.primes):
-            out[lane] = values % prime
-        return out
+        lift = lifting.lift_objects if values.dtype == object else lifting.lift_integers
+        return lift(self._moduli, values, out)
 
     def lift_floats(self, values: Array, exponent: int, out: Array | None = None) -> Array:
-        scale = Fraction(2) ** -exponent
-        whole = [int(Fraction(float(x)) * scale) for x in values.flat]
-        return self.lift(np.array(whole, object).reshape(values.shape), out)
+        """The residues of `values * 2**-exponent`, which the caller has checked are whole numbers."""
+        return lifting.lift_floats(self._moduli, np.asarray(values), int(exponent), out)
 
     def random(self, out: Array) -> Array:
-        for lane, prime in enumerate(self.primes):
-            found = np.empty(0, self.dtype)
-            while found.size < out[lane].size:
-                draws = np.frombuffer(os.urandom(out[lane].nbytes + 64), self.dtype)
-                draws = draws & (2 ** prime.bit_length() - 1)
-                found = np.concatenate([found, draws[draws < prime]])
-            out[lane] = found[: out[lane].size].reshape(out.shape[1:])
+        """Fill `out` with independent uniform residues, from a cryptographic source that has no seed."""
+        fill_uniform(self._moduli, out)
         return out
 
     def in_range(self, a: Array) -> bool:
-        return all(int(a[lane].max(initial=0)) < prime for lane, prime in enumerate(self.primes))
+        """Whether every entry is below its lane's prime."""
+        self._moduli.check(a)
+        largest = a.max(axis=tuple(range(1, a.ndim)), initial=0)
+        return all(map(operator.lt, largest.tolist(), self.primes))
 
     def integers(self, a: Array, out: Array | None = None) -> Array:
-        modulus = math.prod(self.primes)
-        weights = [modulus // p * pow(modulus // p, -1, p) for p in self.primes]
-        flat = a.reshape(self.lanes, -1).astype(object)
-        total = np.array(weights, object) @ flat
-        values = ((total + modulus // 2) % modulus - modulus // 2).reshape(a.shape[1:])
-        try:
-            values = values.astype(np.int64)
-        except OverflowError:
-            return values
-        if out is None:
-            return values
-        out[...] = values
-        return out
+        """The numbers -M/2 <= x < M/2 that have these residues.
+
+        If all fit they are int64, in `out` if that is given. Otherwise they are a new array of Python
+        integers, and the content of `out` is undefined.
+        """
+        return reconstruction.integers(self._moduli, a, out)
 
     def floats(self, a: Array, scale: Fraction) -> Array:
-        values = [float(int(x) * scale) for x in self.integers(a).flat]
-        return np.array(values, np.float64).reshape(a.shape[1:])
+        """`integers(a) * scale`, rounded once to the nearest float64. Past its range: OverflowError."""
+        return reconstruction.floats(self._moduli, a, Fraction(scale))
 
     def linear(self, coefficients: Sequence[Any], terms: Sequence[Array]) -> Array:
-        total: Any = 0
+        total = None
         for coefficient, term in zip(coefficients, terms, strict=True):
-            weights = np.array([int(coefficient) % p for p in self.primes], self._wide)
-            total = total + weights.reshape(-1, *[1] * (term.ndim - 1)) * term.astype(self._wide)
-        return self._reduce(total)
+            total = entrywise.multiply_add(self._moduli, term, self._moduli.residues(int(coefficient)), total)
+        if total is None:
+            raise ValueError("a sum needs a term, to have a shape")
+        return total
 
     def multiply(self, a: Array, b: Array) -> Array:
-        return self._reduce(a.astype(self._wide) * b.astype(self._wide))
+        return entrywise.multiply_add(self._moduli, a, b)
 
     def power(self, a: Array, exponent: int) -> Array:
-        result = a.copy()
-        for bit in f"{exponent:b}"[1:]:
-            result = self.multiply(result, result)
-            if bit == "1":
-                result = self.multiply(result, a)
-        return result
+        if exponent < 1:
+            raise ValueError(f"the exponent must be positive, not {exponent}")
+        return entrywise.power(self._moduli, a, [int(exponent)] * self.lanes)
 
     def inverse(self, a: Array) -> Array:
-        lanes = [Residues([p]).power(a[i : i + 1], 2 * p - 3) for i, p in enumerate(self.primes)]
-        return np.concatenate(lanes).astype(self.dtype)
+        """By Fermat's little theorem."""
+        return entrywise.power(self._moduli, a, [max(1, prime - 2) for prime in self.primes])
 
     def sum(self, a: Array) -> Array:
-        return self._reduce(a.astype(self._wide).sum(axis=2))
+        ones = np.broadcast_to(np.ones(a.shape[2], self.dtype), (*a.shape[:2], 1, a.shape[2]))
+        if a.shape[3] == 1:  # One matrix times a vector, not many dot products.
+            return self.matmul(ones[:, :1], a.transpose(0, 3, 2, 1)[:, : a.shape[1]]).reshape(*a.shape[:2], 1)
+        return self.matmul(ones, a)[:, :, 0]
 
     def prod(self, a: Array) -> Array:
-        result = np.ones(a.shape[:-1], self.dtype)
-        for i in range(a.shape[-1]):
-            result = self.multiply(result, a[..., i])
-        return result
+        if a.shape[-1] == 0:
+            return np.ones(a.shape[:-1], self.dtype)
+        factors = np.array(np.moveaxis(a, -1, 1), order="C")
+        while (count := factors.shape[1]) > 1:
+            half = count // 2
+            factors[:, :half] = self.multiply(factors[:, :half], factors[:, count - half :])
+            factors = factors[:, : count - half]
+        return factors[:, 0].copy()
 
     def matmul(self, a: Array, b: Array, pause: Pause | None = None) -> Array:
-        if pause:
-            pause()
-        if self.dtype == np.uint8:
-            return self._reduce((a.astype(float) @ b.astype(float)).astype(np.int64))
-        return self._reduce(a.astype(self._wide) @ b.astype(self._wide))
+        return products.matmul(self._moduli, a, b, pause or _carry_on)
 
     def gram(self, a: Array, pause: Pause | None = None) -> Array:
-        return self.matmul(a, a.swapaxes(2, 3), pause)
+        return products.matmul(self._moduli, a, a.swapaxes(2, 3), pause or _carry_on, symmetric=True)
 
     def mixer(self, weights: Array) -> Mixer:
-        def mix(sources: Sequence[Array], targets: Sequence[Array]) -> None:
-            if len(targets):
-                rows = np.stack(list(sources), axis=1) if len(sources) else targets[0][:, None][:, :0]
-                mixed = self.matmul(weights[:, None], rows[:, None])
-                for i, target in enumerate(targets):
-                    target[...] = mixed[:, 0, i]
-
-        return mix
+        return RowMixer(self._moduli, weights)
 
     def warm_up(self) -> None:
-        """Nothing is compiled yet."""
+        preload(self._moduli)

@@ -1,6 +1,45 @@
-"""Which kernels this process runs."""
+"""The CPU that the kernels are compiled for: this one, unless Numba's variables name another."""
+
+import os
+from functools import cache
+
+_AVX2 = {"avx2", "fma"}
+_NEEDS = {
+    "avx512": _AVX2 | {"avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512vnni"},
+    "avx2": _AVX2,
+    "portable": set(),
+}
 
 
+@cache
+def target() -> tuple[str, str]:
+    """LLVM's name and feature list for the CPU, by Numba's rules but without the cost of importing it."""
+    from llvmlite import binding
+
+    name = os.environ.get("NUMBA_CPU_NAME", binding.get_host_cpu_name())
+    features = os.environ.get("NUMBA_CPU_FEATURES", "" if name.lower() == "generic" else None)
+    if features is not None:
+        return name, features
+    try:
+        host = binding.get_host_cpu_features()
+    except RuntimeError:  # LLVM cannot tell on every system.
+        return name, ""
+    if os.environ.get("NUMBA_ENABLE_AVX") == "0":
+        host.update({feature: False for feature in host if feature.startswith(("avx", "fma"))})
+    return name, host.flatten()
+
+
+@cache
 def kernel_path() -> str:
-    """The name of the instruction set that the kernels use."""
-    return "avx512"
+    """The instructions that the kernels use: "avx512" (with VNNI), "avx2" or "portable"."""
+    flags = target()[1].split(",")
+    present = {flag[1:] for flag in flags if flag.startswith("+")}
+    absent = {flag[1:] for flag in flags if flag.startswith("-")}
+    if "avx" in absent:
+        return "portable"
+    return next(path for path, needs in _NEEDS.items() if needs <= present - absent)
+
+
+def vector_bytes() -> int:
+    """The size of a vector register."""
+    return {"avx512": 64, "avx2": 32, "portable": 16}[kernel_path()]

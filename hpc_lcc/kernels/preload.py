@@ -1,0 +1,36 @@
+"""Every kernel that a set of moduli can need, so that all can be loaded before the first round."""
+
+import importlib
+
+from hpc_lcc.kernels.blas import BLAS_LIMIT
+from hpc_lcc.kernels.cpu import kernel_path
+from hpc_lcc.kernels.loader import kernel
+from hpc_lcc.kernels.methods import LIMB_BITS
+from hpc_lcc.kernels.moduli import Moduli
+from hpc_lcc.kernels.wide import small_moduli
+
+
+def preload(moduli: Moduli) -> None:
+    importlib.import_module("ssl")
+    size = moduli.itemsize
+    _preload_products(moduli)
+    for name in ("entrywise.multiply_add", "entrywise.sample", "remainders.to_digits"):
+        kernel(name, size)
+    kernel("rounding.to_floats")
+    if size < 8:
+        kernel("remainders.to_word", size)
+    if size == 4 and moduli.largest < 4**LIMB_BITS:
+        kernel("products.pack_left", "limbs", size)
+        kernel("products.tiles", "limbs", size)
+    if moduli.largest >= (BLAS_LIMIT if kernel_path() == "portable" else 4**LIMB_BITS):
+        small = small_moduli(1)
+        _preload_products(small)
+        kernel("remainders.to_word", small.itemsize)
+        kernel("entrywise.multiply_add", small.itemsize)
+
+
+def _preload_products(moduli: Moduli) -> None:
+    for name in ("products.pack_left", "products.tiles", "products.dots"):
+        kernel(name, moduli.method.name, moduli.itemsize)
+    kernel("transposition.transpose", moduli.itemsize)
+    kernel("entrywise.lift", moduli.itemsize)

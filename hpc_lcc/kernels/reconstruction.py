@@ -1,0 +1,161 @@
+"""From residues back to integers and floats. `source.remainders` has the mathematics.
+
+Centred numbers lie in -M/2 <= x < M/2, where M is the product of the moduli.
+"""
+
+import math
+from collections.abc import Iterator
+from fractions import Fraction
+from functools import lru_cache
+
+import numpy as np
+
+from hpc_lcc.kernels.layout import cuts, is_contiguous
+from hpc_lcc.kernels.lifting import lift_integers
+from hpc_lcc.kernels.loader import kernel
+from hpc_lcc.kernels.moduli import Array, Moduli
+from hpc_lcc.kernels.scratch import aligned
+
+_MOST_BITS = 8192
+"""The kernel's table grows with the square of M's length, so a longer M is taken in halves."""
+
+_CHUNK_DIGITS = 2**16
+_VECTOR = 32
+
+
+def reduce_to_word(moduli: Moduli, a: Array, modulus: int, out: Array, largest: int | None = None) -> None:
+    """Residues (lanes, rows, n) to numbers modulo `modulus`, which are at most `largest` if that is given.
+
+    Either the modulus is M, below 2^63, or the numbers are between 0 and 0.98 M. Rows are contiguous.
+    """
+    table, largest = _word_table(moduli, modulus), modulus if largest is None else largest
+    kernel("remainders.to_word", moduli.itemsize)(table, a, modulus, largest, out, out.itemsize)
+
+
+def integers(moduli: Moduli, a: Array, out: Array | None = None) -> Array:
+    """The centred numbers: as int64 (in `out`, if given) where all fit, and else as a new object array."""
+    flat, shape = _flatten(moduli, a), a.shape[1:]
+    is_direct = out is not None and out.dtype == np.int64 and out.shape == shape and out.flags.carray
+    values = out.reshape(-1) if is_direct and out is not None else np.empty(flat.shape[1], np.int64)
+    if moduli.product < 2**63 and moduli.itemsize < 8:
+        reduce_to_word(moduli, flat[:, None], moduli.product, values[None], (moduli.product - 1) // 2)
+    elif not _fill_words(moduli, flat, values):
+        return _objects(moduli, flat).reshape(shape)
+    if out is None:
+        return values.reshape(shape)
+    if not is_direct:
+        out[...] = values.reshape(shape)
+    return out
+
+
+def floats(moduli: Moduli, a: Array, scale: Fraction) -> Array:
+    """The centred numbers times `scale`, correctly rounded. The few that the kernel leaves go to Python."""
+    flat = _flatten(moduli, a)
+    values = (
+        np.full(flat.shape[1], np.nan) if _is_long(moduli) or not scale else _rounded(moduli, flat, scale)
+    )
+    doubtful = np.flatnonzero(np.isnan(values))
+    if len(doubtful):
+        numerator, denominator = scale.as_integer_ratio()
+        exact = _objects(moduli, flat.take(doubtful, axis=1)).tolist()
+        values[doubtful] = [number * numerator / denominator for number in exact]
+    return values.reshape(a.shape[1:])
+
+
+def _flatten(moduli: Moduli, a: Array) -> Array:
+    moduli.check(a)
+    flat = a.reshape(len(a), -1)
+    return flat if is_contiguous(flat) else np.ascontiguousarray(flat)
+
+
+def _is_long(moduli: Moduli) -> bool:
+    return moduli.product.bit_length() > _MOST_BITS
+
+
+def _digits(moduli: Moduli, flat: Array) -> Iterator[tuple[slice, Array]]:
+    """Chunks of the numbers, as (digits, n) in two's complement. Each overwrites the one before."""
+    fractions, table = _digit_tables(moduli)
+    chunks = cuts(flat.shape[1], _CHUNK_DIGITS // len(table), _VECTOR)
+    buffer = np.empty((len(table), chunks[0].stop + _VECTOR), np.uint32)
+    scratch = aligned(8 * _VECTOR * len(fractions))
+    for chunk in chunks:
+        kernel("remainders.to_digits", moduli.itemsize)(fractions, table, flat[:, chunk], buffer, scratch)
+        yield chunk, buffer[:, : chunk.stop - chunk.start]
+
+
+def _fill_words(moduli: Moduli, flat: Array, values: Array) -> bool:
+    """Write the numbers as int64, unless one does not fit."""
+    if _is_long(moduli):
+        # Two numbers that are this small are equal if their residues are.
+        head = moduli[: np.searchsorted(np.log2(moduli.array).cumsum(), 66) + 1]
+        return _fill_words(head, flat[: len(head)], values) and np.array_equal(
+            lift_integers(moduli, values), flat
+        )
+    for chunk, digits in _digits(moduli, flat):
+        signed = digits.view(np.int32)
+        if (signed[2:] != signed[1] >> 31).any():
+            return False
+        values[chunk] = signed[1].astype(np.int64) << 32 | digits[0]
+    return True
+
+
+def _objects(moduli: Moduli, flat: Array) -> Array:
+    if _is_long(moduli):
+        half = len(moduli) // 2
+        first, second = moduli[:half], moduli[half:]
+        low, high = _objects(first, flat[:half]), _objects(second, flat[half:])
+        values = low + (high - low) * _inverse(first.product, second.product) % second.product * first.product
+        return np.where(values > (moduli.product - 1) // 2, values - moduli.product, values)
+    values = np.empty(flat.shape[1], object)
+    for chunk, digits in _digits(moduli, flat):
+        numbers = np.ascontiguousarray(digits.T, "<u4").view(f"V{4 * len(digits)}").ravel().tolist()
+        values[chunk] = [int.from_bytes(number, "little", signed=True) for number in numbers]
+    return values
+
+
+def _rounded(moduli: Moduli, flat: Array, scale: Fraction) -> Array:
+    """With NaN for the entries that need exact arithmetic."""
+    size = abs(scale)
+    exponent = size.numerator.bit_length() - size.denominator.bit_length()
+    factor = 0
+    if size != Fraction(2) ** exponent:
+        exponent += size > Fraction(2) ** exponent
+        factor = math.floor(size / Fraction(2) ** (exponent - 64))  # Between 2^63 and 2^64.
+    values = np.empty(flat.shape[1])
+    for chunk, digits in _digits(moduli, flat):
+        kernel("rounding.to_floats")(digits, factor, exponent, values[chunk])
+    return values if scale > 0 else 0.0 - values
+
+
+@lru_cache(maxsize=64)
+def _inverse(number: int, modulus: int) -> int:
+    return pow(number, -1, modulus)
+
+
+def _units(moduli: Moduli) -> list[int]:
+    """For each lane, the number that is one in it and zero in the others."""
+    return [(rest := moduli.product // p) * pow(rest, -1, p) for p in moduli.values]
+
+
+@lru_cache(maxsize=256)
+def _word_table(moduli: Moduli, modulus: int) -> Array:
+    """For each unit W, and then for -M: w = W mod the modulus, w / modulus and W / M."""
+    rows = [
+        (w % modulus, w % modulus / modulus, w / moduli.product) for w in [*_units(moduli), -moduli.product]
+    ]
+    return np.array(rows, "i8, f8, f8")
+
+
+@lru_cache(maxsize=64)
+def _digit_tables(moduli: Moduli) -> tuple[Array, Array]:
+    """Each 16-bit piece's weight over M; and a row for each digit of the weights, of M and of M / 2."""
+    product = moduli.product
+    weights = [
+        (unit << shift) % product for unit in _units(moduli) for shift in range(0, 8 * moduli.itemsize, 16)
+    ]
+    digits = max(2, product.bit_length() // 32 + 1)
+    raw = b"".join(
+        number.to_bytes(4 * digits, "little") for number in [*weights, product, (product + 1) // 2]
+    )
+    table = np.frombuffer(raw, "<u4").reshape(-1, digits).T
+    return np.array([weight / product for weight in weights]), np.ascontiguousarray(table, np.uint32)

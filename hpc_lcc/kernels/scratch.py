@@ -1,0 +1,30 @@
+"""Working memory that is used again, because touching fresh pages costs as much as filling them."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+def aligned(size: int) -> NDArray[np.uint8]:
+    """New bytes that start on a cache line."""
+    memory = np.empty(size + 63, np.uint8)
+    return memory[-memory.ctypes.data % 64 :][:size]
+
+
+class Pool:
+    """Buffers for one purpose, as many as have been in use at once. Callers bound their size."""
+
+    def __init__(self) -> None:
+        self._idle: list[NDArray[np.uint8]] = []
+
+    def take(self, size: int) -> NDArray[np.uint8]:
+        """At least `size` aligned bytes, which are the caller's until it gives them back."""
+        try:
+            buffer = self._idle.pop()
+        except IndexError:
+            return aligned(size)
+        return buffer if len(buffer) >= size else aligned(size)
+
+    def give(self, buffer: NDArray[Any]) -> None:
+        self._idle.append(buffer)

@@ -1,0 +1,186 @@
+"""Sums of products modulo p in vector registers: the instructions of each `Method`.
+
+Every method works alike. `left` and `right` turn residues into parts, and `add_product` adds the product of
+two parts to a running sum. `fold` shrinks the sums to magnitudes below p without changing their residues,
+and is due every `Method.safe_steps` steps. `finish` turns folded sums into residues.
+
+Nothing divides: a float estimates the quotient by p, and wrapping integers give the exact remainder.
+"""
+
+from abc import ABC, abstractmethod
+
+from llvmlite import ir
+
+from hpc_lcc.kernels.cpu import kernel_path, vector_bytes
+from hpc_lcc.kernels.methods import LIMB_BITS
+from hpc_lcc.kernels.source.values import F32, F64, I8, I16, I32, I64, Value, integer, join
+
+LOW_HALF = 2**32 - 1
+
+
+class Arithmetic(ABC):
+    sums: tuple[ir.Type, ...]
+    """The running sums of one entry. Part i is added to sum i modulo their number, and has its type."""
+
+    def __init__(self, modulus: Value, itemsize: int) -> None:
+        self.entry = integer(itemsize)
+        self.word = self.sums[0]
+        self.real = F32 if self.word == I32 else F64
+        self.modulus = modulus.to(self.word)
+        self.reciprocal = modulus.new(self.real(1)) / modulus.to(self.real)
+
+    @abstractmethod
+    def left(self, residues: Value) -> list[Value]: ...
+
+    def right(self, residues: Value) -> list[Value]:
+        return self.left(residues)
+
+    @abstractmethod
+    def add_product(self, total: Value, left: Value, right: Value) -> Value: ...
+
+    def fold(self, sums: list[Value]) -> list[Value]:
+        return [self.remainder(total, total.to(self.real)) for total in sums]
+
+    def finish(self, sums: list[Value]) -> Value:
+        return sums[0].unsigned_minimum(sums[0] + self.modulus).to(self.entry)
+
+    def remainder(self, wrapped: Value, estimate: Value) -> Value:
+        """A residue of magnitude below p, of a number known modulo the word and as a float to within p/2."""
+        return wrapped - estimate.nearest(self.reciprocal) * self.modulus
+
+    def centred(self, residues: Value) -> Value:
+        """Residues of magnitude at most p/2, in the same width."""
+        modulus = self.modulus.to(residues.element)
+        return residues.replace(modulus.unsigned_shift(1).unsigned_below(residues), residues - modulus)
+
+    def add(self, a: Value, b: Value) -> Value:
+        """The sum of two residues, in the same width even if p is more than half its range."""
+        gap = self.modulus.to(self.entry) - b
+        return (a - gap).replace(a.unsigned_below(gap), a + b)
+
+
+class Pairs(Arithmetic):
+    """p < 2^16: two products of centred 16-bit residues in each step.
+
+    A sum s stays below 2^31 and has at most 4096 terms, so |s| / p < min(2^31 / p, 1024 p + 1) < 2^21.
+    Three float32 roundings then move the quotient by less than 3/8.
+    """
+
+    sums: tuple[ir.Type, ...] = (I32,)
+
+    def left(self, residues: Value) -> list[Value]:
+        return [self.centred(residues.to(I16, unsigned=True)).view(I32)]
+
+    def add_product(self, total: Value, left: Value, right: Value) -> Value:
+        registers = (vector.split(vector_bytes() // 4) for vector in (total, total.like(left), right))
+        return join([self._instruction(*operands) for operands in zip(*registers, strict=True)])
+
+    def _instruction(self, total: Value, left: Value, right: Value) -> Value:
+        if kernel_path() == "avx512":
+            return total.call("x86.avx512.vpdpwssd.512", right, left)
+        if kernel_path() == "avx2":
+            return total + left.view(I16).call("x86.avx2.pmadd.wd", right.view(I16), result=total.raw.type)
+        products = left.view(I16).to(I32) * right.view(I16).to(I32)
+        even, odd = (products.pick(range(first, products.count, 2)) for first in (0, 1))
+        return total + (even + odd)
+
+
+class Bytes(Pairs):
+    """p < 2^8, with VNNI: four products of a centred and a plain byte in each step.
+
+    With at most 4096 terms, |s| <= 2048 p^2 + p < 2^28 and |s| / p < 2^20.
+    """
+
+    def left(self, residues: Value) -> list[Value]:
+        return [self.centred(residues).view(I32)]
+
+    def right(self, residues: Value) -> list[Value]:
+        return [residues.view(I32)]
+
+    def _instruction(self, total: Value, left: Value, right: Value) -> Value:
+        return total.call("x86.avx512.vpdpbusd.512", right.view(I8), left.view(I8))
+
+
+class Limbs(Pairs):
+    """p < 2^24: Karatsuba's three products of `Pairs`, for a centred residue low + 2^12 high.
+
+    No part is larger than the residue or than 2^12, so the bounds of `Pairs` hold for each sum.
+    """
+
+    sums = (I32, I32, I32)
+
+    def left(self, residues: Value) -> list[Value]:
+        centred = self.centred(residues)
+        high = (centred + 2 ** (LIMB_BITS - 1)) >> LIMB_BITS
+        low, high = (centred - (high << LIMB_BITS)).to(I16), high.to(I16)
+        return [part.view(I32) for part in (low, high, low + high)]
+
+    def finish(self, sums: list[Value]) -> Value:
+        low, high, both = sums
+        total = high
+        for digit in (both - low - high, low):  # Horner's rule; the quotients are below 2^13.
+            estimate = total.to(F32).multiply_add(2.0**LIMB_BITS, digit.to(F32))
+            total = self.remainder((total << LIMB_BITS) + digit, estimate)
+        return super().finish([total])
+
+
+class Quotient(Arithmetic):
+    """p < 2^32: the sum modulo 2^64, beside a float64 sum of the same terms over p.
+
+    A term over p is below 2^32. After 256 of them the float is below 2^41, and its error below 1/16.
+    """
+
+    sums: tuple[ir.Type, ...] = (I64, F64)
+
+    def left(self, residues: Value) -> list[Value]:
+        whole, real = self.right(residues)
+        return [whole, real * self.reciprocal]
+
+    def right(self, residues: Value) -> list[Value]:
+        whole = residues.to(self.word, unsigned=True)
+        return [whole, whole.to(self.real, unsigned=True)]
+
+    def add_product(self, total: Value, left: Value, right: Value) -> Value:
+        if total.is_float:
+            return right.multiply_add(left, total)
+        return total + self._product(right.like(left), right)
+
+    def _product(self, left: Value, right: Value) -> Value:
+        return (left & LOW_HALF) * (right & LOW_HALF)  # The masks select a quicker multiplication.
+
+    def fold(self, sums: list[Value]) -> list[Value]:
+        remainder = sums[0] - sums[1].nearest() * self.modulus
+        return [remainder, remainder.to(self.real) * self.reciprocal]
+
+
+class SmallQuotient(Quotient):
+    """p < 2^16: `Quotient` in half the width, for a single product. The quotient is below 2^16."""
+
+    sums = (I32, F32)
+
+    def _product(self, left: Value, right: Value) -> Value:
+        return left * right
+
+
+class Halves(Quotient):
+    """p < 2^62: two terms of `Quotient`, as w x = w low(x) + (2^32 w mod p) high(x) for any 64-bit x."""
+
+    def left(self, residues: Value) -> list[Value]:
+        real = residues.to(F64)
+        shifted = self.remainder(residues << 32, real * 2.0**32)
+        return [residues, real * self.reciprocal, shifted, shifted.to(F64) * self.reciprocal]
+
+    def right(self, residues: Value) -> list[Value]:
+        return super().right(residues & LOW_HALF) + super().right(residues.unsigned_shift(32))
+
+    def _product(self, left: Value, right: Value) -> Value:
+        return left * right if kernel_path() == "avx512" else left * (right & LOW_HALF)
+
+
+ARITHMETIC: dict[str, type[Arithmetic]] = {
+    "bytes": Bytes,
+    "pairs": Pairs,
+    "limbs": Limbs,
+    "quotient": Quotient,
+    "halves": Halves,
+}

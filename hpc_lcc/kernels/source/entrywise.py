@@ -1,0 +1,157 @@
+"""Kernels that treat each entry alone: products, residues of integers, and rejection sampling."""
+
+from collections.abc import Callable
+
+from llvmlite import ir
+
+from hpc_lcc.kernels.cpu import vector_bytes
+from hpc_lcc.kernels.source.arithmetic import Arithmetic, Halves, Pairs, Quotient, SmallQuotient
+from hpc_lcc.kernels.source.emitter import Emitter, Variable, generated
+from hpc_lcc.kernels.source.objects import Object, address, data, read, size, stride
+from hpc_lcc.kernels.source.values import I32, I64, Value, integer
+
+_BLOCK, _LANES = 2048, 6
+"""Entries and lanes that are lifted together. Writing more lanes at once makes them evict each other."""
+
+
+def _product(code: Emitter, field: Arithmetic, left: list[Value], right: list[Value]) -> Value:
+    sums = [code.zeros(element, right[0].count) for element in field.sums]
+    for part, factors in enumerate(zip(left, right, strict=True)):
+        sums[part % len(sums)] = field.add_product(sums[part % len(sums)], *factors)
+    return field.finish(field.fold(sums))
+
+
+def multiply_add(itemsize: int) -> Callable[..., int]:
+    arithmetic = {4: Quotient, 8: Halves}.get(itemsize, SmallQuotient)
+    count = vector_bytes() // max(2, min(itemsize, 4))
+
+    @generated
+    def one_lane(code: Emitter, modulus: Value, length: Value, target: Value, *operands: Value) -> None:
+        field = arithmetic(modulus, itemsize)
+        with code.loop(length, count) as first:
+            vectors = []
+            for start, entries in zip(operands[0::2], operands[1::2], strict=True):
+                vector = Variable(code.scalar(start, field.entry).repeat(count))
+                with code.when(entries > 1):
+                    vector.value = code.load(start + first * itemsize, field.entry, count, length - first)
+                vectors.append(vector.value)
+            a, b, c = vectors
+            result = field.add(_product(code, field, field.left(b), field.right(a)), c)
+            code.store(target + first * itemsize, result, length - first)
+
+    def kernel(moduli: Object, a: Object, b: Object, c: Object, out: Object) -> int:
+        """out = a b + c. It is (lanes, n), and may be an operand; these are (lanes, n) or (lanes, 1)."""
+        for lane in range(size(out, 0)):
+            operands = (
+                address(a, lane),
+                size(a, 1),
+                address(b, lane),
+                size(b, 1),
+                address(c, lane),
+                size(c, 1),
+            )
+            one_lane(read(data(moduli), lane), size(out, 1), address(out, lane), *operands)
+        return 0
+
+    return kernel
+
+
+def _load_biased(
+    code: Emitter, start: Value, count: int, available: Value, width: Value, signed: Value
+) -> Value:
+    """Integers of `width` bytes as unsigned 64-bit ones. Signed ones have half their range added."""
+    wide = Variable(code.zeros(I64, count))
+    for itemsize in (1, 2, 4, 8):
+        with code.when(width.equals(itemsize)):
+            narrow = code.load(start, integer(itemsize), count, available)
+            wide.value = (narrow ^ (signed << (8 * itemsize - 1)).to(narrow.element)).to(I64, unsigned=True)
+    return wide.value
+
+
+def lift(itemsize: int) -> Callable[..., int]:
+    count = vector_bytes() // min(itemsize, 4) // (2 if vector_bytes() < 64 and itemsize == 1 else 1)
+
+    def small_residues(code: Emitter, words: list[Value], constants: Value) -> Value:
+        """Four signed 16-bit digits times centred weights: a pair of terms is below 2^15 p < 2^31 - p."""
+        field = Pairs(code.scalar(constants), itemsize)
+        total = code.scalar(constants + 8, I32).repeat(count)
+        for i, digits in enumerate(words):
+            total = field.add_product(total, code.scalar(constants + 16 + 4 * i, I32), digits)
+            if i == 1 or itemsize == 2:
+                (total,) = field.fold([total])
+        return field.finish([total])
+
+    def large_residues(code: Emitter, parts: list[Value], constants: Value) -> Value:
+        field = Halves(code.scalar(constants), itemsize)
+        offset, weight = code.scalar(constants + 8), code.scalar(constants + 16)
+        low, low_real, high, high_real = parts
+        whole = high * weight + low + offset
+        estimate = high_real.multiply_add(weight.to(field.real), low_real + offset.to(field.real))
+        return field.finish([field.remainder(whole, estimate)])
+
+    @generated
+    def lift_block(
+        code: Emitter,
+        source: Value,
+        width: Value,
+        signed: Value,
+        length: Value,
+        constants: Value,
+        lanes: Value,
+        target: Value,
+        lane_pitch: Value,
+    ) -> None:
+        with code.loop(length, count) as first:
+            values = _load_biased(code, source + first * width, count, length - first, width, signed)
+            if itemsize <= 2:
+                halves = values.view(I32) ^ -0x7FFF8000  # Each 16-bit digit less 2^15, so that it is signed.
+                parts = [halves.pick(range(i, 2 * count, 2)) for i in (0, 1)]
+            else:
+                parts = Halves(code.scalar(constants), itemsize).right(values)
+            with code.loop(lanes) as lane:
+                residues = (small_residues if itemsize <= 2 else large_residues)(
+                    code, parts, constants + lane * 24
+                )
+                code.store(target + lane * lane_pitch + first * itemsize, residues, length - first)
+
+    def kernel(constants: Object, values: Object, width: int, signed: int, out: Object) -> int:
+        """The residues (lanes, rows, n) of integers (rows, n). `lifting` explains the constants."""
+        lanes, length = size(out, 0), size(out, 2)
+        for row in range(size(out, 1)):
+            for first in range(0, length, _BLOCK):
+                for lane in range(0, lanes, _LANES):
+                    source = address(values, row, first), width, signed, min(_BLOCK, length - first)
+                    target = address(out, lane, row, first), stride(out, 0)
+                    lift_block(*(*source, address(constants, lane), min(_LANES, lanes - lane), *target))
+        return 0
+
+    return kernel
+
+
+def sample(itemsize: int) -> Callable[..., int]:
+    entry, word = integer(itemsize), integer(max(itemsize, 4))
+    count = 64 // max(itemsize, 4)
+
+    @generated
+    def keep_below(
+        code: Emitter, source: Value, mask: Value, modulus: Value, target: Value, room: Value
+    ) -> Value:
+        draws = (code.load(source, entry, count) & mask.to(entry)).to(word, unsigned=True)
+        accepted = draws.unsigned_below(modulus.to(word))
+        kept = draws.call(f"experimental.vector.compress.{draws.suffix}", accepted, code.zeros(word, count))
+        code.store(target, kept.to(entry), room)
+        flags = draws.new(code.builder.bitcast(accepted.raw, ir.IntType(count))).to(I64, unsigned=True)
+        return flags.call("ctpop.i64")
+
+    def kernel(draws: Object, mask: int, modulus: int, out: Object, filled: int) -> int:
+        """Append to out[:filled] the masked draws that are below the modulus, and return its new length."""
+        source, target, length = data(draws), data(out), size(out, 0)
+        for first in range(0, size(draws, 0) - count + 1, count):
+            if filled >= length:
+                break
+            filled += keep_below(
+                source + first * itemsize, mask, modulus, target + filled * itemsize, length - filled
+            )
+        return min(filled, length)
+
+    return kernel

@@ -1,0 +1,258 @@
+"""Matrix products: one micro-kernel, generated for each method, and the loops around it.
+
+The left operand is packed row by row, as [step][part]. The right one is packed a block at a time, into
+panels one tile wide, as [step][part][column]. The right operand and the result are reached through tables
+of row addresses, so the rows of a message and of a matrix are the same to these loops.
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+from hpc_lcc.kernels.cpu import vector_bytes
+from hpc_lcc.kernels.methods import Method, method
+from hpc_lcc.kernels.source.arithmetic import ARITHMETIC, Arithmetic
+from hpc_lcc.kernels.source.emitter import Emitter, Variable, generated
+from hpc_lcc.kernels.source.objects import Object, address, data, list_rows, read, size, stride, write
+from hpc_lcc.kernels.source.values import Value, integer, interleave, join
+
+Step = Callable[[Value, list[list[Variable]]], None]
+
+
+def _sum_steps(
+    code: Emitter, field: Arithmetic, shape: tuple[int, int], steps: Value, safe_steps: Value, step: Step
+) -> list[list[Value]]:
+    """Folded sums for each of the rows of `shape`, to which `step(index, sums)` has added `steps` times."""
+    rows, columns = shape
+    sums = [[Variable(code.zeros(element, columns)) for element in field.sums] for _ in range(rows)]
+    with code.loop(steps, safe_steps) as first:
+        with code.loop((steps - first).unsigned_minimum(safe_steps)) as index:
+            step(first + index, sums)
+        for row in sums:
+            for total, folded in zip(row, field.fold([total.value for total in row]), strict=True):
+                total.value = folded
+    return [[total.value for total in row] for row in sums]
+
+
+def _micro_kernel(
+    how: Method,
+    itemsize: int,
+    rows: int,
+    code: Emitter,
+    modulus: Value,
+    left: Value,
+    pitch: Value,
+    panel: Value,
+    steps: Value,
+    safe_steps: Value,
+    targets: Value,
+    column: Value,
+    columns: Value,
+    accumulate: Value,
+) -> None:
+    """Set, or add to, `rows` targets from `column` on: packed rows `pitch` apart, times a packed panel."""
+    field = ARITHMETIC[how.name](modulus, itemsize)
+
+    def step(index: Value, sums: list[list[Variable]]) -> None:
+        for part in range(how.parts):
+            which = part % len(field.sums)
+            offset = (index * how.parts + part) * how.word
+            right = code.load(panel + offset * how.columns, field.sums[which], how.columns)
+            for row in range(rows):
+                weight = code.scalar(left + pitch * row + offset, field.sums[which])
+                sums[row][which].value = field.add_product(sums[row][which].value, weight, right)
+
+    sums = _sum_steps(code, field, (rows, how.columns), steps, safe_steps, step)
+    for row in range(rows):
+        target = code.scalar(targets + 8 * row) + column * itemsize
+        result = Variable(field.finish(sums[row]))
+        with code.when(accumulate > 0):
+            result.value = field.add(result.value, code.load(target, field.entry, how.columns, columns))
+        code.store(target, result.value, columns)
+
+
+def pack_left(name: str, itemsize: int) -> Callable[..., int]:
+    how = method(name)
+    terms = vector_bytes() // how.word * how.group
+
+    @generated
+    def pack_row(code: Emitter, modulus: Value, row: Value, length: Value, packed: Value) -> None:
+        field = ARITHMETIC[name](modulus, itemsize)
+        with code.loop(length, terms) as first:
+            parts = field.left(code.load(row + first * itemsize, field.entry, terms, length - first))
+            words = interleave([part.view(integer(how.word)) for part in parts])
+            code.store(packed + first * how.entry_bytes, words)
+
+    def kernel(moduli: Object, a: Object, packed: Object, pitch: int) -> int:
+        """Pack (lanes, batch, m, k) into rows `pitch` apart. Zeros fill the last step."""
+        target = data(packed)
+        for lane in range(size(a, 0)):
+            modulus = read(data(moduli), lane)
+            for item in range(size(a, 1)):
+                for row in range(size(a, 2)):
+                    pack_row(modulus, address(a, lane, item, row), size(a, 3), target)
+                    target += pitch
+        return 0
+
+    return kernel
+
+
+def tiles(name: str, itemsize: int) -> Callable[..., int]:
+    how = method(name)
+    group, tile_rows, tile_columns, entry_bytes = how.group, how.rows, how.columns, how.entry_bytes
+    whole_tile = generated(partial(_micro_kernel, how, itemsize, tile_rows))
+    single_row = generated(partial(_micro_kernel, how, itemsize, 1))
+
+    @generated
+    def pack_right(
+        code: Emitter,
+        modulus: Value,
+        sources: Value,
+        steps: Value,
+        first: Value,
+        columns: Value,
+        panels: Value,
+        ahead: Value,
+    ) -> None:
+        field = ARITHMETIC[name](modulus, itemsize)
+        with code.loop(steps) as step:
+            rows = [code.scalar(sources + (step * group + i) * 8) + first * itemsize for i in range(group)]
+            with code.loop(columns, tile_columns) as column:
+                starts = [row + column * itemsize for row in rows]
+                for start in starts:
+                    for line in range(0, tile_columns * itemsize, 64):
+                        code.prefetch(start + ahead + line)
+                entries = [code.load(start, field.entry, tile_columns, columns - column) for start in starts]
+                parts = [part.view(integer(how.word)) for part in field.right(interleave(entries))]
+                code.store(
+                    panels + (column * steps + step * tile_columns) * (group * entry_bytes), join(parts)
+                )
+
+    def kernel(
+        moduli: Object,
+        packed: Object,
+        pitch: int,
+        batch: int,
+        m: int,
+        k: int,
+        depth: int,
+        width: int,
+        safe_steps: int,
+        ahead: int,
+        rows: Object,
+        n: int,
+        diagonal: int,
+        accumulate: int,
+        scratch: Object,
+    ) -> int:
+        """Set, or add to, m target rows: the packed (m, k) matrix times k source rows of n entries.
+
+        `rows` holds the sources and then the targets: two (lanes, batch, rows, n) arrays, or k + m of the
+        shape (lanes, n). A block has `depth` terms and `width` columns. Entry (i, j) may be left
+        undefined where j > i + diagonal.
+        """
+        panels = data(scratch)
+        sources = panels + depth * width * entry_bytes
+        targets = sources + 8 * (k + group)
+        left = data(packed)
+        for lane in range(size(moduli, 0)):
+            modulus = read(data(moduli), lane)
+            for item in range(batch):
+                list_rows(rows, 0, 0, k, lane, item, sources)
+                list_rows(rows, 1, k, m, lane, item, targets)
+                for padding in range(k, k + group):  # These rows meet zeros in the left operand.
+                    write(sources, padding, read(sources, 0))
+                first = 0
+                while first < n:
+                    columns = min(width, n - first)
+                    term = 0
+                    while term < k:
+                        steps = (min(depth, k - term) + group - 1) // group
+                        pack_right(modulus, sources + 8 * term, steps, first, columns, panels, ahead)
+                        row = max(0, first - diagonal)
+                        while row < m:
+                            height = tile_rows if row + tile_rows <= m else 1
+                            for column in range(
+                                0, min(columns, row + height + diagonal - first), tile_columns
+                            ):
+                                tile = (
+                                    modulus,
+                                    left + row * pitch + term * entry_bytes,
+                                    pitch,
+                                    panels + column * steps * group * entry_bytes,
+                                    steps,
+                                    safe_steps,
+                                    targets + 8 * row,
+                                    first + column,
+                                    columns - column,
+                                    accumulate + term,
+                                )
+                                if height == tile_rows:
+                                    whole_tile(*tile)
+                                else:
+                                    single_row(*tile)
+                            row += height
+                        term += depth
+                    first += width
+                left += m * pitch
+        return 0
+
+    return kernel
+
+
+def dots(name: str, itemsize: int) -> Callable[..., int]:
+    how = method(name)
+    words = vector_bytes() // how.word
+    terms = words * how.group
+    height = 4
+
+    @generated
+    def dot_rows(
+        code: Emitter,
+        modulus: Value,
+        matrix: Value,
+        pitch: Value,
+        rows: Value,
+        vector: Value,
+        length: Value,
+        safe_steps: Value,
+        target: Value,
+        accumulate: Value,
+    ) -> None:
+        field = ARITHMETIC[name](modulus, itemsize)
+        starts = [matrix + (rows - 1).unsigned_minimum(row) * pitch for row in range(height)]
+
+        def step(index: Value, sums: list[list[Variable]]) -> None:
+            offset, available = index * (terms * itemsize), length - index * terms
+            left = field.left(code.load(vector + offset, field.entry, terms, available))
+            for start, totals in zip(starts, sums, strict=True):
+                code.prefetch(start + offset + 512)
+                right = field.right(code.load(start + offset, field.entry, terms, available))
+                for part in range(how.parts):
+                    total = totals[part % len(totals)]
+                    total.value = field.add_product(total.value, left[part], right[part])
+
+        steps = (length + (terms - 1)) >> (terms.bit_length() - 1)
+        sums = _sum_steps(code, field, (height, words), steps, safe_steps, step)
+        # Folded sums are small enough to be added across a register.
+        across = [join([row[which].total() for row in sums]) for which in range(len(field.sums))]
+        result = Variable(field.finish(field.fold(across)))
+        with code.when(accumulate > 0):
+            result.value = field.add(result.value, code.load(target, field.entry, height, rows))
+        code.store(target, result.value, rows)
+
+    def kernel(moduli: Object, a: Object, b: Object, c: Object, safe_steps: int, accumulate: int) -> int:
+        """Set, or add to, c[lane, item, i, j] the dot product of a[lane, item, i] and b[lane, item, j]."""
+        rows, length, pitch = size(b, 2), size(b, 3), stride(b, 2)
+        for lane in range(size(c, 0)):
+            modulus = read(data(moduli), lane)
+            for item in range(size(c, 1)):
+                for j in range(0, rows, height):
+                    matrix = address(b, lane, item, j)
+                    for i in range(size(c, 2)):
+                        vector, target = address(a, lane, item, i), address(c, lane, item, i, j)
+                        dot_rows(
+                            modulus, matrix, pitch, rows - j, vector, length, safe_steps, target, accumulate
+                        )
+        return 0
+
+    return kernel

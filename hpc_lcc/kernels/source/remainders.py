@@ -1,0 +1,140 @@
+"""The Chinese remainder theorem, in its explicit form.
+
+With M the product of the moduli, and W_i = 1 modulo the i-th and 0 modulo the others, the number with the
+residues r_i is sum(r_i W_i) - q M. A float64 sum of r_i (W_i / M) gives q. `reconstruction` makes the tables.
+"""
+
+from collections.abc import Callable
+
+from hpc_lcc.kernels.cpu import vector_bytes
+from hpc_lcc.kernels.source.arithmetic import LOW_HALF, Halves
+from hpc_lcc.kernels.source.emitter import Emitter, Variable, generated
+from hpc_lcc.kernels.source.objects import Object, address, data, size, stride
+from hpc_lcc.kernels.source.values import F64, I16, I32, I64, Value, integer
+
+
+def to_word(itemsize: int) -> Callable[..., int]:
+    count = vector_bytes() // 2 if vector_bytes() == 64 else vector_bytes() // 4
+
+    @generated
+    def one_vector(
+        code: Emitter,
+        table: Value,
+        lanes: Value,
+        source: Value,
+        lane_pitch: Value,
+        available: Value,
+        modulus: Value,
+        largest: Value,
+        target: Value,
+        width: Value,
+    ) -> None:
+        field = Halves(modulus, 8)
+        whole, over_modulus, over_product = (Variable(code.zeros(kind, count)) for kind in (I64, F64, F64))
+
+        def add_term(row: Value, factor: Value, real: Value) -> None:
+            whole.value = field.add_product(whole.value, code.scalar(row), factor)
+            over_modulus.value = real.multiply_add(code.scalar(row + 8, F64), over_modulus.value)
+
+        with code.loop(lanes) as lane:
+            code.prefetch(source + lane * lane_pitch + 256)
+            residues = code.load(source + lane * lane_pitch, integer(itemsize), count, available)
+            factor = residues.to(I64, unsigned=True)
+            real = factor.to(F64, unsigned=True)
+            add_term(table + lane * 24, factor, real)
+            over_product.value = real.multiply_add(
+                code.scalar(table + lane * 24 + 16, F64), over_product.value
+            )
+        quotient = (over_product.value - 0.49).nearest()
+        add_term(table + lanes * 24, quotient, quotient.to(I32).to(F64))
+        result = field.finish(field.fold([whole.value, over_modulus.value]))
+        result = result.replace(result > largest, result - modulus)
+        for element in (I32, I64):
+            with code.when(width.equals(element.width // 8)):
+                code.store(target, result.to(element), available)
+
+    def kernel(table: Object, a: Object, modulus: int, largest: int, out: Object, width: int) -> int:
+        """The numbers with the residues (lanes, rows, n), modulo `modulus` and at most `largest`.
+
+        Either the modulus is M, or the numbers are between 0 and 0.98 M. An entry of `out` has `width` bytes.
+        """
+        rows, lanes, lane_pitch, length = data(table), size(a, 0), stride(a, 0), size(a, 2)
+        for row in range(size(a, 1)):
+            source, target = address(a, 0, row), address(out, row)
+            for i in range(0, length, count):
+                start, end = source + i * itemsize, target + i * width
+                one_vector(rows, lanes, start, lane_pitch, length - i, modulus, largest, end, width)
+        return 0
+
+    return kernel
+
+
+def to_digits(itemsize: int) -> Callable[..., int]:
+    count = vector_bytes() // 2
+    pieces_per_lane = max(1, itemsize // 2)
+
+    @generated
+    def cut_pieces(
+        code: Emitter, source: Value, lanes: Value, lane_pitch: Value, available: Value, pieces: Value
+    ) -> None:
+        """Stage the residues as pieces of at most 16 bits."""
+        with code.loop(lanes) as lane:
+            code.prefetch(source + lane * lane_pitch + 256)
+            residues = code.load(source + lane * lane_pitch, integer(itemsize), count, available)
+            for i in range(pieces_per_lane):
+                piece = residues.unsigned_shift(16 * i).to(I16, unsigned=True).to(I64, unsigned=True)
+                code.store(pieces + (lane * pieces_per_lane + i) * (8 * count), piece)
+
+    @generated
+    def sum_pieces(
+        code: Emitter,
+        pieces: Value,
+        terms: Value,
+        fractions: Value,
+        table: Value,
+        digits: Value,
+        target: Value,
+        pitch: Value,
+    ) -> None:
+        """At most 2^14 terms, each below 2^48, keep a digit's sum below 2^62 and the quotient below 2^30."""
+
+        def piece(term: Value) -> Value:
+            return code.load(pieces + term * (8 * count), I64, count)
+
+        def constant(digit: Value, column: Value) -> Value:
+            return code.scalar(table + (digit * (terms + 2) + column) * 4, I32).to(I64, unsigned=True)
+
+        estimate = Variable(code.zeros(F64, count))
+        with code.loop(terms) as term:
+            real = piece(term).to(I32).to(F64)
+            estimate.value = real.multiply_add(code.scalar(fractions + term * 8, F64), estimate.value)
+        # This quotient leaves a number between -0.3 M and 0.8 M, which is then compared with M / 2 exactly.
+        quotient = (estimate.value - 0.25).nearest() & LOW_HALF
+        carry, excess = (Variable(code.zeros(I64, count)) for _ in range(2))
+        with code.loop(digits) as digit:
+            carry.value -= quotient * constant(digit, terms)
+            with code.loop(terms) as term:
+                carry.value += (piece(term) & LOW_HALF) * constant(digit, term)
+            code.store(target + digit * pitch, carry.value.to(I32))
+            excess.value = (excess.value + (carry.value & LOW_HALF) - constant(digit, terms + 1)) >> 32
+            carry.value >>= 32
+        too_large = (carry.value + excess.value) > -1
+        borrow = Variable(code.zeros(I64, count))
+        with code.loop(digits) as digit:
+            total = borrow.value + code.load(target + digit * pitch, I32, count).to(I64, unsigned=True)
+            total = total.replace(too_large, total - constant(digit, terms))
+            code.store(target + digit * pitch, total.to(I32))
+            borrow.value = total >> 32
+
+    def kernel(fractions: Object, table: Object, a: Object, out: Object, scratch: Object) -> int:
+        """The centred numbers with the residues (lanes, n), in two's complement as (digits, n) uint32.
+
+        Whole vectors are written, so the rows of `out` need room for a multiple of 32 entries.
+        """
+        for i in range(0, size(a, 1), count):
+            cut_pieces(address(a, 0, i), size(a, 0), stride(a, 0), size(a, 1) - i, data(scratch))
+            target = size(out, 0), address(out, 0, i), stride(out, 0)
+            sum_pieces(*(data(scratch), size(fractions, 0), data(fractions), data(table), *target))
+        return 0
+
+    return kernel
