@@ -8,6 +8,7 @@ import atexit
 import functools
 import os
 import sys
+from contextlib import suppress
 from typing import Any
 
 from hpc_lcc.errors import InputError
@@ -33,8 +34,10 @@ class _Ranks:
     def _end(self) -> None:
         if os.getpid() != self._pid:
             return
-        world = self.roster.world
-        if not self.master.dismiss(_FAREWELL_SECONDS) or (self.master.post.dead and not world.ulfm):
+        world, orderly = self.roster.world, False
+        with suppress(Exception):  # a signal's handler may have raised in the middle of a send
+            orderly = self.master.dismiss(_FAREWELL_SECONDS) and (world.ulfm or not self.master.post.dead)
+        if not orderly:
             world.abort_at_exit(self.status or int(hasattr(sys, "last_value")))
         elif not world.borrowed:
             world.finalize()

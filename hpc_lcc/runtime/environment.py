@@ -1,6 +1,9 @@
 """What the environment says of the launcher, the allocation and the cores, without starting MPI."""
 
 import os
+import re
+from contextlib import suppress
+from pathlib import Path
 
 from hpc_lcc.errors import InputError
 
@@ -75,6 +78,13 @@ def default_workers() -> int:
     if tasks > SERVICE_RANKS:
         return tasks - SERVICE_RANKS
     return min(max(len(usable_cores()) - SERVICE_RANKS, 6), 32)
+
+
+def unlink_shared_memory(pid: int) -> None:
+    """Remove the name of the file that an MPICH rank has mapped. MPICH itself does so only in Finalize."""
+    with suppress(OSError):
+        for name in re.findall(rb"/dev/shm/mpich_shm_\w+$", Path(f"/proc/{pid}/maps").read_bytes(), re.M):
+            os.unlink(name)
 
 
 def startup_seconds(ranks: int) -> int:

@@ -5,7 +5,7 @@ It trusts the master alone. Of a worker's message it believes only the source, w
 
 import pickle
 import traceback
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from time import monotonic
 
 import numpy as np
@@ -151,7 +151,7 @@ class Fusion:
             verdict.layout = decoded.value.shape, decoded.value.dtype
             raw = decoded.value.ravel().view(np.uint8)
             self.post.send(MASTER, Message(Kind.VALUE, current.job, current.number, raw))
-            decoded = replace(decoded, value=NOTHING)
+            decoded = decoded._replace(value=NOTHING)
         verdict.decoded = decoded
         payload = as_payload(pickle.dumps(verdict, pickle.HIGHEST_PROTOCOL))
         self.post.send(MASTER, Message(Kind.VERDICT, current.job, current.number, payload))

@@ -2,10 +2,8 @@
 
 import gc
 import select
-import signal
 import sys
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 from hpc_lcc.errors import ComputationFailure, InputError
@@ -33,7 +31,7 @@ def _answer_calls(channel: Channel, roster: Roster) -> None:
         except (InputError, ComputationFailure) as error:
             return error
         if method == "round" and channel.results.holds(value := answer.decoded.value):
-            answer.decoded = replace(answer.decoded, value=Parcel(0, value.shape, value.dtype))
+            answer.decoded = answer.decoded._replace(value=Parcel(0, value.shape, value.dtype))
         return answer
 
     while True:
@@ -44,7 +42,6 @@ def _answer_calls(channel: Channel, roster: Roster) -> None:
 
 
 def main(address: str) -> None:
-    signal.signal(signal.SIGUSR1, signal.SIG_IGN)  # MPICH's way of announcing a death
     if launcher_rank() != MASTER:
         serve(join())
     try:

@@ -9,14 +9,20 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
+import time
 import weakref
+from contextlib import suppress
 from pathlib import Path
+
+import psutil
 
 from hpc_lcc.errors import InputError
 from hpc_lcc.runtime.environment import allocated_hosts, usable_cores
 
 _INHERITED = ("PMI_", "PMIX_NAMESPACE", "PMIX_RANK", "PMIX_SERVER_", "SLURM_STEP_NUM_TASKS")
 _LOG_LINES = 12
+_PYTHON = (sys.executable, "-P", "-m")
+_FORK_SECONDS = 5.0
 
 
 def find_mpiexec() -> str:
@@ -43,7 +49,8 @@ def stack_settings(version: str, folder: str | None) -> tuple[list[str], dict[st
     With a `folder` all ranks are on this host, and MPI keeps its files there.
     """
     if "HYDRA" in version:
-        return ["-disable-auto-cleanup"], {}, True
+        # Hydra announces a death with SIGUSR1, and ends the job at the second that it sees caused by a signal.
+        return ["-disable-auto-cleanup", "/bin/sh", "-c", 'trap "" USR1; "$@"; exit 0', "rank"], {}, True
     if not (match := re.search(r"\((?:Open MPI|OpenRTE)\) (\d+)", version)):
         return [], {}, False
     tolerant = int(match[1]) >= 5
@@ -88,12 +95,11 @@ class Launch:
             address = os.path.join(folder, "master")
             self.listener = socket.create_server(address, family=socket.AF_UNIX)
             self._log = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115 - closed by `stop`
-            python = [sys.executable, "-P"]
-            supervisor = [*python, str(Path(__file__).with_name("supervisor.py"))]
-            supervisor += [str(os.getpid()), folder, "0" if one_host else "2"]
-            rank = [*python, "-m", "hpc_lcc.runtime.launched", address]
+            grace = "0" if folder in variables.values() else "2"
+            supervisor = [*_PYTHON, "hpc_lcc.runtime.supervisor", str(os.getpid()), folder, grace]
+            self._rank = [*_PYTHON, "hpc_lcc.runtime.launched", address]
             self._supervisor = subprocess.Popen(
-                [*supervisor, mpiexec, *flags, "-n", str(ranks), *rank],
+                [*supervisor, mpiexec, "-n", str(ranks), *flags, *self._rank],
                 env=_rank_environment(ranks, variables),
                 stdin=subprocess.DEVNULL,
                 stdout=self._log,
@@ -103,10 +109,21 @@ class Launch:
         except BaseException:
             shutil.rmtree(folder)
             raise
+        self._local_ranks, self._present, self._changed = ranks * one_host, 0, 0.0
         self._stop = weakref.finalize(self, _stop, self._supervisor, os.getpid())
 
-    def is_running(self) -> bool:
-        return self._supervisor.poll() is None
+    def has_failed(self) -> bool:
+        """Whether the start is hopeless. A fault-tolerant mpiexec is silent about a rank that died early."""
+        if self._supervisor.poll() is not None:
+            return True
+        present = 0
+        with suppress(psutil.Error):
+            for process in psutil.Process(self._supervisor.pid).children(recursive=True):
+                with suppress(psutil.Error):
+                    present += process.cmdline()[1:] == self._rank[1:]
+        if present != self._present:
+            self._present, self._changed = present, time.monotonic()
+        return 0 < present < self._local_ranks and time.monotonic() - self._changed > _FORK_SECONDS
 
     def last_words(self) -> str:
         """The end of what mpiexec and the ranks have printed, to follow an error message."""

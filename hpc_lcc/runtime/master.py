@@ -10,7 +10,6 @@ import pickle
 import signal
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from pathlib import Path
 from time import monotonic
 
@@ -105,8 +104,7 @@ class Master:
         if verdict.error:
             raise verdict.error
         if verdict.decoded is None:
-            cause = verdict.shortfall or f"no result within the timeout of {timeout:g} s"
-            raise ComputationFailure(f"{cause.rstrip('.')}: {attendance.absences(answered)}")
+            raise attendance.failure(verdict, timeout)
         errors, self._errors = self._errors, {}
         sizes = [size * (worker in attendance.sent) for worker, size in job.query_bytes.items()]
         times = phases(seconds, encoded, verdict)
@@ -131,17 +129,22 @@ class Master:
             self._read()
 
     def dismiss(self, seconds: float) -> bool:
-        """Tell all ranks to stop. True if all that live have agreed in time."""
-        remaining = set(self._roster.peers)
+        """Tell all ranks to stop. True if each has, in time, agreed or gone."""
+        remaining, deadline = set(self._roster.peers), monotonic() + seconds
         for rank in remaining:
             self._signal(rank, signal.SIGCONT)  # MPI cannot end in good order around a stopped process
             self.post.withdraw(rank, lambda message: True)
             self.post.send(rank, Message(Kind.STOP))
-        deadline = monotonic() + seconds
         while remaining - self.post.dead and monotonic() < deadline and self.post.wait(deadline):
             if (message := self.post.inbox.popleft()).kind is Kind.STOPPED:
                 remaining.discard(message.source)
-        return not remaining - self.post.dead
+        if remaining - self.post.dead:
+            return False
+        for rank in self._roster.peers:
+            self.post.send(rank, Message(Kind.STOP))
+        while any(map(self.post.waiting, self._roster.peers)) and monotonic() < deadline:
+            self.post.poll()
+        return True
 
     def _job(self, number: int) -> Job:
         if number not in self._jobs:
@@ -286,5 +289,5 @@ def _with_value(verdict: Verdict, raw: Buffer | None) -> Verdict:
         if raw is None:
             raise MemoryError("no room for the result")
         shape, dtype = verdict.layout
-        verdict.decoded = replace(verdict.decoded, value=raw.view(dtype).reshape(shape))
+        verdict.decoded = verdict.decoded._replace(value=raw.view(dtype).reshape(shape))
     return verdict

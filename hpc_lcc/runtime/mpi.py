@@ -4,7 +4,6 @@ import ctypes
 import os
 import platform
 import sys
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -49,6 +48,7 @@ class World:
         self.rank, self.size = self._comm.rank, self._comm.size
         vendor, version = MPI.get_vendor()
         self.stack = f"{vendor} {'.'.join(map(str, version))}"
+        self._events_per_probe = 30 if vendor == "Open MPI" else 1
         self.ulfm = os.environ.get("OMPI_MCA_mpi_ft_enable", "").lower() in ("1", "true")  # noqa: SIM112
 
     def gather(self, mine: NDArray[Any]) -> NDArray[Any]:
@@ -61,18 +61,23 @@ class World:
         """A request whose `Test()` is true once the peer has begun to receive, and `data` is free again."""
         return self._comm.Issend([data, self._mpi.BYTE], peer, tag)
 
-    def match(self) -> tuple[int, int, int, Any] | None:
-        """The source, tag, size and handle of an MPI message that waits for `handle.Irecv(buffer)`."""
+    def match(self, open_sends: int) -> tuple[int, int, int, Any] | None:
+        """The source, tag, size and handle of an MPI message that waits for `handle.Irecv(buffer)`.
+
+        One miss means little. A probe reads only a few events, and that after it has looked; and the
+        acknowledgement of each open send may be an event ahead of the message.
+        """
         status = self._status
-        try:
-            handle = self._comm.Improbe(status=status)
-        except self.Error:
-            if not self.dead_ranks():
-                raise
-            return None
-        if handle is None:
-            return None
-        return status.Get_source(), status.Get_tag(), status.Get_count(), handle
+        for _ in range(2 + open_sends // self._events_per_probe):
+            try:
+                handle = self._comm.Improbe(status=status)
+            except self.Error:
+                if not self.dead_ranks():
+                    raise
+                continue
+            if handle is not None:
+                return status.Get_source(), status.Get_tag(), status.Get_count(), handle
+        return None
 
     def dead_ranks(self) -> list[int]:
         """The ranks whose death MPI has reported. Until it is acknowledged, `match` fails."""
@@ -88,8 +93,7 @@ class World:
     def finalize(self) -> None:
         """Leave MPI together with all other ranks. ULFM does not need it, and hangs in it after a death."""
         if not self.ulfm:
-            with suppress(self.Error):
-                self._mpi.Finalize()
+            self._mpi.Finalize()
 
     def abort_at_exit(self, status: int) -> None:
         """End all ranks, including those that no longer listen, as this process exits.

@@ -7,6 +7,8 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from hpc_lcc.errors import ComputationFailure
+
 if TYPE_CHECKING:
     import numpy as np
 
@@ -79,6 +81,15 @@ class Attendance:
                 detail["error"] = errors[worker]
             details.append(detail)
         return details
+
+    def failure(self, verdict: Verdict, timeout: float | None) -> ComputationFailure:
+        """For a round without a result. A shortfall names its workers, but does not know their fate."""
+        if verdict.shortfall is None:
+            absences = self.absences(verdict.arrivals)
+            return ComputationFailure(f"no result within the timeout of {timeout:g} s: {absences}")
+        lost = {*self.dead, *self.failed} - verdict.arrivals.keys()
+        fates = f" ({self.absences(set(range(len(self.hosts))) - lost)})" if lost else ""
+        return ComputationFailure(verdict.shortfall + fates)
 
     def absences(self, present: Collection[int]) -> str:
         """Names the workers that are not `present`, by cause."""

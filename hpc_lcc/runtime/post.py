@@ -44,6 +44,7 @@ class Post:
         self._chunk = chunk_bytes()
         self._links: dict[int, _Link] = {}
         self._busy: set[int] = set()  # peers with something unfinished in either direction
+        self._open_sends = 0
         self._remote = len(roster.ropes) < len(roster.peers)
         self._moved = self._called_roll = monotonic()
         self.inbox: deque[Message] = deque()
@@ -76,10 +77,9 @@ class Post:
 
     def poll(self) -> bool:
         """Move what can move. True if the inbox holds a message."""
-        # A probe that finds nothing then lets MPI make progress, so only a second miss means anything.
         # The limit keeps a peer that never stops sending from holding us here.
         for _ in range(CREDITS * self._world.size):
-            if not (match := self._world.match() or self._world.match()):
+            if not (match := self._world.match(self._open_sends)):
                 break
             source, tag, count, handle = match
             if source not in self.dead:
@@ -167,11 +167,13 @@ class Post:
     def _push(self, peer: int, link: _Link) -> None:
         while link.sends and link.sends[0][1].Test():
             link.sends.popleft()
+            self._open_sends -= 1
         sent = False
         while link.queue and len(link.sends) < CREDITS:
             link.rest = link.rest or pieces(link.queue[0], self._chunk)
             tag, data, last = next(link.rest)
             link.sends.append((tag, self._world.send(data, peer, tag)))
+            self._open_sends += 1
             self._note_progress(link, len(data))
             sent = True
             if last:

@@ -1,12 +1,12 @@
 """How a rank joins the job, and the whole life of one that is not the master."""
 
+import ctypes
 import gc
 import os
 import signal
 import sys
 import threading
 import traceback
-from time import monotonic
 from typing import NoReturn
 
 from hpc_lcc.errors import InputError
@@ -21,6 +21,8 @@ def leave(status: int) -> NoReturn:
     """Exit at once. The rest of the user's script, `finally` blocks included, is for rank 0 alone."""
     sys.stdout.flush()
     sys.stderr.flush()
+    if status == 0:
+        ctypes.PyDLL(None).exit(0)  # MPICH signs off in a C exit handler, and else the job counts as crashed
     os._exit(status)
 
 
@@ -70,13 +72,10 @@ def serve(roster: Roster) -> NoReturn:
         gc.freeze()
         if not role.serve():
             leave(3)
-        role.post.withdraw(MASTER, lambda message: True)
+        # Finalize waits for every rank, so the master says STOP again once all have agreed to it.
         role.post.send(MASTER, Message(Kind.STOPPED))
-        deadline = monotonic() + 1
-        while role.post.waiting(MASTER) and monotonic() < deadline:
-            role.post.poll()
-            role.post.rest()
-        roster.world.finalize()
+        if role.serve():
+            roster.world.finalize()
     except BaseException:
         traceback.print_exc()
         leave(1)

@@ -3,7 +3,6 @@
 import math
 import socket
 from contextlib import suppress
-from dataclasses import replace
 from multiprocessing.connection import wait
 from time import monotonic
 from typing import Any
@@ -16,7 +15,7 @@ from hpc_lcc.runtime.launcher import Launch
 from hpc_lcc.runtime.ranks import late_start
 from hpc_lcc.runtime.session import ClusterLost, Session
 
-_LOOK_UP_SECONDS = 0.2
+_LOOK_UP_SECONDS = 0.5
 
 
 class RemoteSession(Session):
@@ -39,8 +38,8 @@ class RemoteSession(Session):
 
     def _await_start(self, line: socket.socket, ranks: int, deadline: float) -> None:
         while not wait([line], _LOOK_UP_SECONDS):
-            if not self._launch.is_running():
-                raise ClusterLost(f"mpiexec ended before the ranks had started{self._launch.last_words()}")
+            if self._launch.has_failed():
+                raise ClusterLost(f"not all of the {ranks} ranks could start{self._launch.last_words()}")
             if monotonic() > deadline:
                 raise ClusterLost(late_start(ranks) + self._launch.last_words())
 
@@ -55,7 +54,7 @@ class RemoteSession(Session):
             channel.inputs.trim()
         if method == "round" and isinstance(parcel := answer.decoded.value, Parcel):
             # One copy out of warm pages is quicker than receiving into new shared ones.
-            answer.decoded = replace(answer.decoded, value=channel.results.unpack(parcel).copy())
+            answer.decoded = answer.decoded._replace(value=channel.results.unpack(parcel).copy())
             channel.results.trim()
         return answer
 

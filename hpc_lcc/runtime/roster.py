@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hpc_lcc.runtime.doorbell import NAME_BYTES, Doorbell, Rope
-from hpc_lcc.runtime.environment import usable_cores, whole_number
+from hpc_lcc.runtime.environment import unlink_shared_memory, usable_cores, whole_number
 from hpc_lcc.runtime.messages import MASTER
 from hpc_lcc.runtime.mpi import World
 
@@ -68,6 +68,7 @@ class Roster:
         self._loads = world.gather(
             np.array((self.threads, self.crowded), [("threads", "<u4"), ("crowded", "?")])
         )
+        unlink_shared_memory(os.getpid())  # every rank has mapped it by now
         self.hosts = [host.decode(errors="replace") for host in self._records["host"].tolist()]
         self.pids: list[int] = self._records["pid"].tolist()
 

@@ -1,4 +1,4 @@
-"""Runs mpiexec, and sees to it that nothing outlives the job: `supervisor.py PARENT FOLDER GRACE COMMAND...`.
+"""Runs mpiexec, and sees to it that nothing outlives the job.
 
 It is a process of its own, so that it can act when its parent has been killed. When the parent or mpiexec
 ends, or on SIGTERM, it ends every process below it, frozen ones too, and removes the job's folder.
@@ -14,6 +14,10 @@ import time
 from contextlib import suppress
 from types import FrameType
 
+import psutil
+
+from hpc_lcc.runtime.environment import unlink_shared_memory
+
 _PR_SET_CHILD_SUBREAPER = 36
 _LOOK_UP_SECONDS = 0.1
 
@@ -22,13 +26,18 @@ def _stop(number: int, frame: FrameType | None) -> None:
     raise SystemExit
 
 
-def _kill_descendants() -> None:
-    import psutil
+def _signal_descendants(number: int) -> bool:
+    """True if there were any. Parents come first, so none lives to complain of its children."""
+    descendants = psutil.Process().children(recursive=True)
+    for process in descendants:
+        unlink_shared_memory(process.pid)
+        with suppress(psutil.Error):
+            process.send_signal(number)
+    return bool(descendants)
 
-    while descendants := psutil.Process().children(recursive=True):
-        for process in descendants:  # parents come first, so none lives to complain of its children
-            with suppress(psutil.Error):
-                process.kill()
+
+def _kill_descendants() -> None:
+    while _signal_descendants(signal.SIGKILL):
         with suppress(ChildProcessError):
             os.wait()
             while os.waitpid(-1, os.WNOHANG)[0]:
@@ -36,7 +45,7 @@ def _kill_descendants() -> None:
 
 
 def supervise(parent: int, folder: str, grace: float, command: list[str]) -> None:
-    """Ranks on other hosts can be ended only by mpiexec, which then gets `grace` seconds to do it."""
+    """mpiexec gets `grace` seconds for what only it can do: end ranks on other hosts, remove its own files."""
     if sys.platform == "linux":  # ranks that lose their mpiexec become our children, and stay in reach
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     endings = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
@@ -50,6 +59,7 @@ def supervise(parent: int, folder: str, grace: float, command: list[str]) -> Non
     finally:
         signal.pthread_sigmask(signal.SIG_BLOCK, endings)
         if mpiexec and grace:
+            _signal_descendants(signal.SIGCONT)
             mpiexec.terminate()
             with suppress(subprocess.TimeoutExpired):
                 mpiexec.wait(grace)
