@@ -12,6 +12,7 @@ PACKAGE = Path(__file__).parents[1] / "hpc_lcc"
 LAYERS = [
     "errors",
     "limits",
+    "atomic",
     "kernels",
     "fields",
     "program",

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+import hpc_lcc as lcc
 from hpc_lcc.cli.options import delay_option, given, job_arguments, json_option, plan_options, workers_option
 from hpc_lcc.cli.terminal import format_bytes, format_count, print_json, print_table
 
@@ -38,7 +39,6 @@ def command(
     """
     from hpc_lcc.files import load_job
     from hpc_lcc.options import Options, check_workers
-    from hpc_lcc.planning import make_plan
     from hpc_lcc.runtime import default_workers, launcher_rank
 
     if launcher_rank():
@@ -51,12 +51,7 @@ def command(
 
         print_comparison(f, values, workers, options, delay, as_json)
         return
-    if options.code == "auto":
-        from hpc_lcc.timing.compare import best_plan
-
-        plan = best_plan(f, values, workers, options, delay)
-    else:
-        plan = make_plan(f, values, workers, options)
+    plan = lcc.plan(f, *values, workers=workers, delay=delay, **given(typed))
     if as_json:
         print_json(plan.summary())
         return

@@ -1,6 +1,5 @@
 """`hpc-lcc run`: compute a function of data files on coded workers."""
 
-import json
 import statistics
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -35,17 +34,14 @@ def command(function: str, inputs: tuple[str, ...], output: str, workers: int | 
 
         options = given(typed)
         split_options(**options)  # A mistyped option is refused before a large table is read.
-        report = options.pop("report", None)
         sources = files.source_files(function, inputs)
-        files.check_output(output, sources, report=report, dump_shares=options.get("dump_shares"))
+        files.check_output(output, sources, report=typed["report"], dump_shares=typed["dump_shares"])
         f, values = files.load_job(function, inputs, each=typed["each"])
         with progress_bar("streaming") as advance:
             result = cluster.run(f, *values, progress=advance, **options)
         saved = files.write_array(output, result.value)
         say(summary(result.report))
         say(f"wrote {saved} ({' x '.join(map(str, result.value.shape)) or 'one number'})")
-        if report is not None:
-            save_report(report, result.report)
 
 
 def summary(report: Mapping[str, Any]) -> str:
@@ -85,14 +81,3 @@ def name_workers(numbers: Iterable[int]) -> str:
     if len(listed) > 12:
         return f"{len(ordered)} workers"
     return f"worker{'s' * (len(ordered) != 1)} {', '.join(listed)}"
-
-
-def save_report(path: str, report: Mapping[str, Any]) -> None:
-    """Write the report. Call this after saving the result, so that a failure here cannot cost it."""
-    from hpc_lcc.files import replacing
-
-    try:
-        with replacing(path) as temporary:
-            temporary.write_text(json.dumps(report, indent=2) + "\n")
-    except OSError as error:
-        say(f"the result is saved, but the report {path} could not be written: {error.strerror}")

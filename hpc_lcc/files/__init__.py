@@ -4,7 +4,8 @@ Remarks for the user, such as a skipped header, are warnings of the logger `hpc_
 shows on stderr unless the application has set up logging.
 """
 
-from hpc_lcc.files.destinations import check_output, check_writable, replacing
+from hpc_lcc.atomic import check_writable, replacing
+from hpc_lcc.files.destinations import check_output
 from hpc_lcc.files.extras import require
 from hpc_lcc.files.functions import load_function
 from hpc_lcc.files.jobs import load_job, source_files

@@ -14,7 +14,7 @@ from hpc_lcc.files.matrix_market import densify
 
 DEFAULT_MEMBER = "result"
 
-_NUMPY_DAMAGE = (ValueError, TokenError, zipfile.BadZipFile)
+_NUMPY_DAMAGE = (ValueError, RuntimeError, SyntaxError, TokenError, zipfile.BadZipFile)
 _MATLAB_TYPES = {"double": "float64", "single": "float32", "logical": "bool"} | {
     f"{sign}int{bits}": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
 }
@@ -41,12 +41,12 @@ def read_npz(location: Location) -> np.ndarray:
 def read_hdf5(location: Location) -> Any:
     """The data set, left on disk. Its file stays open for as long as it is referred to."""
     h5py = require("h5py", f"reading {location.path}")
-    with reading(location, KeyError, RuntimeError):
+    with reading(location, KeyError, RuntimeError, TypeError, ValueError):
         file = h5py.File(location.path, "r")
         found = file.get(location.member) if location.member else None
         if not isinstance(found, h5py.Dataset):
             found = file[location.choose(list_members(location))]
-        if found.shape is None:
+        if found.shape is None or not found.dtype.itemsize:
             raise InputError(f"{location} has no values")
         return found if found.shape else np.asarray(found[()])
 

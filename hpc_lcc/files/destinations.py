@@ -1,39 +1,18 @@
-"""Where results may go, and replacing a file all at once or not at all."""
+"""Where results may go."""
 
 import os
 import re
-import secrets
-import shutil
 import zipfile
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from pathlib import Path
 
+from hpc_lcc.atomic import PathText, check_writable
 from hpc_lcc.errors import InputError
 from hpc_lcc.files.binary import list_members
 from hpc_lcc.files.extras import require
-from hpc_lcc.files.locations import ENDINGS, TEXT_FORMATS, Location, PathText, reading
+from hpc_lcc.files.locations import ENDINGS, TEXT_FORMATS, Location, reading
 
 _LIBRARIES = {"mtx": "scipy.io", "mat": "scipy.io", "hdf5": "h5py"}
-
-
-@contextmanager
-def replacing(path: PathText) -> Iterator[Path]:
-    """Yield a temporary file, with the same ending, that takes the place of `path` if all goes well.
-
-    A symbolic link is followed, and an older file's permissions are kept.
-    """
-    target = Path(os.path.realpath(path))
-    temporary = _create_beside(target)
-    try:
-        if target.exists():
-            shutil.copymode(target, temporary)
-        yield temporary
-        with temporary.open("rb") as file:
-            os.fsync(file.fileno())
-        temporary.replace(target)
-    finally:
-        temporary.unlink(missing_ok=True)
 
 
 def check_output(
@@ -78,29 +57,6 @@ def output_location(path: PathText) -> Location:
         if not re.fullmatch(pattern, location.member, re.ASCII):
             raise InputError(f"{location.member!r} cannot name an array in {location.path}. Try 'result'")
     return location
-
-
-def check_writable(path: PathText) -> None:
-    """Refuse a path that `replacing` could not write, by trying."""
-    target = Path(os.path.realpath(path))
-    try:
-        if not target.parent.is_dir():
-            raise InputError(f"cannot write {path}: there is no folder {target.parent}. Create it first")
-        if target.exists() and not target.is_file():
-            raise InputError(f"cannot write {path}: it is a folder or a device. Name a file")
-        if target.exists() and not os.access(target, os.W_OK):
-            raise InputError(f"cannot write {path}: it is read-only. Choose another name")
-        _create_beside(target).unlink()
-    except OSError as error:
-        raise InputError(
-            f"cannot write {path}: {str(error.strerror).lower()}. Choose another place"
-        ) from error
-
-
-def _create_beside(target: Path) -> Path:
-    temporary = target.with_name(f".{secrets.token_hex(6)}-{target.name[-40:]}")
-    temporary.touch(exist_ok=False)
-    return temporary
 
 
 def _same_file(one: PathText, other: PathText) -> bool:

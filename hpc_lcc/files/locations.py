@@ -10,9 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
+from hpc_lcc.atomic import PathText
 from hpc_lcc.errors import InputError
-
-PathText = str | os.PathLike[str]
 
 FORMATS = {
     ".npy": "npy",

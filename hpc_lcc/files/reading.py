@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
+from hpc_lcc.atomic import PathText
 from hpc_lcc.errors import InputError
 from hpc_lcc.files.binary import read_hdf5, read_mat, read_npy, read_npz
-from hpc_lcc.files.locations import ENDINGS, TEXT_FORMATS, Location, PathText
+from hpc_lcc.files.locations import ENDINGS, TEXT_FORMATS, Location
 from hpc_lcc.files.matrix_market import read_mtx
 from hpc_lcc.files.tables import read_table
 

@@ -9,10 +9,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from hpc_lcc.atomic import PathText
 from hpc_lcc.errors import InputError
 from hpc_lcc.files.cells import EXACT_IN_FLOAT, Number, parse_number, quoted
 from hpc_lcc.files.layout import TITLE_HINT, Layout, find_decimal_mark, find_layout
-from hpc_lcc.files.locations import Location, PathText, reading
+from hpc_lcc.files.locations import Location, reading
 from hpc_lcc.files.rows import Row, read_rows
 
 log = logging.getLogger("hpc_lcc.files")

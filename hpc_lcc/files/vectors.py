@@ -7,9 +7,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from hpc_lcc.errors import InputError
-from hpc_lcc.fields.arrays import Kind
 from hpc_lcc.files.functions import function_file
-from hpc_lcc.program.tracing import trace
+from hpc_lcc.program.tracing import result_shape
 
 log = logging.getLogger("hpc_lcc.files")
 
@@ -70,9 +69,7 @@ def _result_size(f: Callable[..., Any], shapes: list[tuple[int, ...]], each: boo
     count = items.pop()
     if items or count is None:
         return None
-    inputs = [(shape[1:] if each else shape, Kind.INTEGER) for shape in shapes]
     try:
-        graph, _ = trace(f, inputs, private=False, prime=None)
+        return count * math.prod(result_shape(f, [shape[1:] for shape in shapes] if each else shapes))
     except InputError:
         return None
-    return count * graph.nodes[graph.outputs[0]].size

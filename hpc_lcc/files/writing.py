@@ -12,10 +12,11 @@ from typing import IO, Any
 
 import numpy as np
 
+from hpc_lcc.atomic import PathText, replacing
 from hpc_lcc.errors import InputError
 from hpc_lcc.files.binary import DEFAULT_MEMBER, WRITERS
-from hpc_lcc.files.destinations import output_location, replacing
-from hpc_lcc.files.locations import Location, PathText
+from hpc_lcc.files.destinations import output_location
+from hpc_lcc.files.locations import Location
 from hpc_lcc.files.matrix_market import write_mtx
 from hpc_lcc.files.text import write_table
 

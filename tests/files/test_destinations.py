@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from hpc_lcc.errors import InputError
-from hpc_lcc.files import check_output, replacing
+from hpc_lcc.files import check_output
 
 INPUTS = ["in.npy", "many.npz:a", "f.py", "shares/worker-1.npz"]
 
@@ -22,7 +22,6 @@ def scratch(tmp_path, monkeypatch):
     os.symlink("in.npy", "soft.npy")
     os.link("in.npy", "hard.npy")
     os.symlink(".", "here")
-    os.symlink("loop.npy", "loop.npy")
 
 
 @pytest.mark.parametrize(
@@ -59,20 +58,3 @@ def test_a_sound_destination_is_left_as_it_was():
     before = sorted(os.listdir())
     check_output("other.npz:a", INPUTS, report="report.json", dump_shares="new/shares")
     assert sorted(os.listdir()) == before
-
-
-def test_replacing_follows_a_link_and_keeps_permissions():
-    os.chmod("in.npy", 0o600)
-    with replacing("soft.npy") as temporary:
-        temporary.write_text("new")
-        assert Path("in.npy").read_text() == "precious"
-    assert Path("soft.npy").is_symlink()
-    assert (Path("in.npy").read_text(), Path("in.npy").stat().st_mode & 0o777) == ("new", 0o600)
-
-
-def test_an_interrupted_write_leaves_no_trace():
-    before = sorted(os.listdir())
-    with pytest.raises(KeyboardInterrupt), replacing("in.npy") as temporary:
-        temporary.write_text("half")
-        raise KeyboardInterrupt
-    assert (sorted(os.listdir()), Path("in.npy").read_text()) == (before, "precious")
