@@ -1,1 +1,56 @@
 """Coded computing for MPI: exact results despite slow, dead, lying or curious workers."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from hpc_lcc.errors import ComputationFailure, InputError
+
+if TYPE_CHECKING:
+    from hpc_lcc.cluster import Cluster, Prepared, Result, plan
+    from hpc_lcc.engine.local import Reply, Share, decode, encode, evaluate
+    from hpc_lcc.fields.prime import PrimeField
+    from hpc_lcc.planning import Plan
+    from hpc_lcc.program.marks import Query, Shape, public, untyped, updatable
+
+__all__ = [
+    "Cluster",
+    "ComputationFailure",
+    "InputError",
+    "Plan",
+    "Prepared",
+    "PrimeField",
+    "Query",
+    "Reply",
+    "Result",
+    "Shape",
+    "Share",
+    "decode",
+    "encode",
+    "evaluate",
+    "plan",
+    "public",
+    "untyped",
+    "updatable",
+]
+
+# Names load on first use, so that `hpc-lcc --help` does not wait for NumPy.
+_HOMES = {
+    "cluster": ("Cluster", "Prepared", "Result", "plan"),
+    "engine.local": ("Reply", "Share", "decode", "encode", "evaluate"),
+    "fields.prime": ("PrimeField",),
+    "planning": ("Plan",),
+    "program.marks": ("Query", "Shape", "public", "untyped", "updatable"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return importlib.import_module("importlib.metadata").version("hpc-lcc")
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"hpc_lcc.{home}"), name)
+    raise AttributeError(f"module 'hpc_lcc' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

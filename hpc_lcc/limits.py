@@ -14,3 +14,6 @@ MAX_LANES = 4_096
 
 MAX_BITS = 200_000
 """Length of any integer that a result is built from."""
+
+MAX_PRECISION = 1_000
+"""Bits that `--precision` may keep, so that a rounded input still fits a float64."""

@@ -11,7 +11,7 @@ from fractions import Fraction
 from typing import Any
 
 from hpc_lcc.errors import InputError
-from hpc_lcc.limits import MAX_BITS, MAX_WORKERS
+from hpc_lcc.limits import MAX_PRECISION, MAX_WORKERS
 
 CODES = ("lagrange", "uncoded", "replication", "mds", "short-dot", "polynomial", "matdot", "entangled")
 ZERO_PATTERNS = ("balanced", "sliding")
@@ -59,7 +59,7 @@ class Options:
             field=_choice(FIELDS),
             tolerance=_positive_float,
             bound=positive_number,
-            precision=_whole(1, MAX_BITS),
+            precision=_whole(1, MAX_PRECISION),
             public=_texts,
             memory=_size,
             fractions=_switch,

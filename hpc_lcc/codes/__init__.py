@@ -1,0 +1,1 @@
+"""The coding schemes. Each is a short description, which one engine runs."""

@@ -1,0 +1,104 @@
+"""What every scheme tells the engine.
+
+A share is a weighted sum of an operand's blocks and masks, and the decoded blocks are weighted sums of
+replies. Within a group of workers, replies are values of one polynomial. Workers are numbered from 1.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from hpc_lcc.codes.patterns import ZeroPattern
+from hpc_lcc.codes.polynomials import lagrange_basis, points, spread_out
+from hpc_lcc.fields.floats import ROUNDING
+from hpc_lcc.fields.ring import Array, Ring
+from hpc_lcc.program.splitting import Grid
+
+
+class Group(NamedTuple):
+    workers: range
+    needed: int
+    """Good replies that fix the group's polynomial."""
+
+
+class Coding(NamedTuple):
+    """How one operand is encoded."""
+
+    role: str
+    pieces: int
+    masks: int
+    is_sparse: bool
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether every worker simply gets the operand itself."""
+        return self.role == "whole" and not self.masks and not self.is_sparse
+
+
+@dataclass(frozen=True)
+class Code(ABC):
+    name: str
+    workers: int
+    grid: Grid
+    colluders: int
+    field: str
+    zeros: ZeroPattern | None = None
+    needed: int = 1
+    """One more than the degree of the replies' polynomial."""
+
+    @property
+    def blocks(self) -> int:
+        return math.prod(self.grid)
+
+    @property
+    def groups(self) -> Sequence[Group]:
+        return [Group(range(1, self.workers + 1), self.needed)]
+
+    @property
+    def threshold(self) -> int:
+        """k: this many good replies always decode, whichever they are."""
+        return self.needed
+
+    @property
+    def point_count(self) -> int:
+        """Distinct non-zero field elements that the code needs."""
+        return self.workers
+
+    @property
+    def weight_error(self) -> float:
+        """In floating point, bounds a weight's error over the same weight computed on magnitudes.
+
+        A weight has two factors for each node, and each factor costs a complex subtraction and product.
+        """
+        zeroed = self.zeros.most_zeroed if self.zeros else 0
+        return 8 * (self.needed + 2 * self.blocks + zeroed + 4) * ROUNDING
+
+    def alphas(self, workers: Sequence[int]) -> Array:
+        """The workers' points."""
+        return points(self.field, self.point_count)[np.asarray(workers, np.intp) - 1]
+
+    @abstractmethod
+    def degree(self, coding: Coding) -> int:
+        """The degree in alpha of an operand's shares."""
+
+    @abstractmethod
+    def encoder(self, ring: Ring, coding: Coding, workers: Sequence[int], zeroed: Sequence[int]) -> Array:
+        """(lanes, workers, pieces + masks) weights, for positions that the `zeroed` workers leave out."""
+
+    @abstractmethod
+    def readout(self, ring: Ring, chosen: Sequence[int], role: str) -> Array:
+        """(lanes, decoded blocks, chosen) weights for an output, from `needed` replies of each group in turn."""
+
+    def parity(self, ring: Ring, chosen: Sequence[int], others: Sequence[int]) -> Array:
+        """(lanes, others, chosen) weights that give what the other workers must have replied."""
+        return lagrange_basis(ring, self.alphas(chosen), self.alphas(others))
+
+    def choose(self, group: Group, answered: Sequence[int]) -> list[int]:
+        """The replies to decode from, out of a group's in ascending order. In floating point it matters which."""
+        if self.field == "exact":
+            return list(answered[: group.needed])
+        return sorted(answered[i] for i in spread_out(self.alphas(answered), group.needed))

@@ -1,0 +1,46 @@
+"""Zero patterns: which positions of the sparse axis each worker's share leaves out."""
+
+from dataclasses import dataclass
+
+from hpc_lcc.program import spans
+from hpc_lcc.program.spans import Spans
+
+
+@dataclass(frozen=True)
+class ZeroPattern:
+    """P `workers` each keep at most s `nonzeros` of d `positions`. The zeros are one cyclic interval."""
+
+    kind: str
+    workers: int
+    positions: int
+    nonzeros: int
+
+    @property
+    def most_zeroed(self) -> int:
+        """z: the most workers that zero one position. It is what sparsity adds to a share's degree."""
+        zeros = self.positions - self.nonzeros
+        if self.kind == "balanced":
+            return -(-self.workers * zeros // self.positions)
+        laps, rest = divmod(self.workers, self.positions)  # each full lap covers every position `zeros` times
+        return laps * zeros + min(rest, zeros)
+
+    def support(self, worker: int) -> Spans:
+        """The positions that a worker, numbered from 1, keeps."""
+        i, d = worker - 1, self.positions
+        if self.kind == "balanced":
+            start, stop = i * d // self.workers, (i + self.most_zeroed) * d // self.workers
+        else:
+            start, stop = i % d, i % d + d - self.nonzeros
+        return spans.union([(max(stop - d, 0), start), (stop, d)])
+
+    @property
+    def most_kept(self) -> int:
+        """The most positions that a share really keeps, which may be fewer than s."""
+        if self.kind == "balanced":
+            return self.positions - self.most_zeroed * self.positions // self.workers
+        return self.nonzeros
+
+
+def paper_most_zeroed(workers: int, positions: int, nonzeros: int) -> int:
+    """The bound on z that Fahim and Cadambe give for the sliding pattern."""
+    return -(-workers // positions) * (positions - nonzeros)

@@ -1,0 +1,57 @@
+"""Replication, and with one worker for each block, no coding at all."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from hpc_lcc.codes.code import Code, Coding, Group
+from hpc_lcc.fields.ring import Array, Ring
+
+
+@dataclass(frozen=True)
+class ReplicationCode(Code):
+    """Blocks are dealt to the workers in turn. Those with the same block are a group of degree 0."""
+
+    @property
+    def groups(self) -> Sequence[Group]:
+        return [Group(range(first, self.workers + 1, self.blocks), 1) for first in range(1, self.blocks + 1)]
+
+    @property
+    def threshold(self) -> int:
+        """At worst, all but one of the smallest group are missing."""
+        return max(self.workers - self.workers // self.blocks + 1, self.blocks)
+
+    @property
+    def point_count(self) -> int:
+        return 0
+
+    @property
+    def weight_error(self) -> float:
+        return 0.0
+
+    def alphas(self, workers: Sequence[int]) -> Array:
+        """A constant has the same value everywhere."""
+        return np.ones(len(workers), np.int64)
+
+    def degree(self, coding: Coding) -> int:
+        return 0
+
+    def encoder(self, ring: Ring, coding: Coding, workers: Sequence[int], zeroed: Sequence[int]) -> Array:
+        return ring.lift(self._blocks_of(workers))
+
+    def readout(self, ring: Ring, chosen: Sequence[int], role: str) -> Array:
+        rows = self._blocks_of(chosen).T
+        return ring.lift(
+            rows.sum(axis=0, keepdims=True) if role == "summed" else rows[: 1 if role == "whole" else None]
+        )
+
+    def parity(self, ring: Ring, chosen: Sequence[int], others: Sequence[int]) -> Array:
+        return ring.lift(self._blocks_of(others))
+
+    def choose(self, group: Group, answered: Sequence[int]) -> list[int]:
+        return [answered[0]]
+
+    def _blocks_of(self, workers: Sequence[int]) -> Array:
+        """A row for each worker, with a 1 at its block."""
+        return ((np.asarray(workers)[:, None] - 1) % self.blocks == np.arange(self.blocks)).astype(np.int64)

@@ -1,0 +1,90 @@
+"""The three steps of coded computing as plain functions, for teaching, testing and other transports."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hpc_lcc.engine.decoder import Decoded, Decoder
+from hpc_lcc.engine.encoder import Encoder
+from hpc_lcc.engine.evaluator import Evaluator, unpack_share
+from hpc_lcc.engine.streaming import staged_inputs
+from hpc_lcc.errors import ComputationFailure, InputError
+from hpc_lcc.fields.ring import Array
+from hpc_lcc.planning import Plan, Task
+from hpc_lcc.planning.arguments import admit
+from hpc_lcc.program.spans import Box
+
+
+@dataclass(frozen=True, eq=False)
+class Share:
+    """All that one worker is given."""
+
+    worker: int
+    task: Task
+    buffers: dict[str, Array]
+    positions: dict[str, Box]
+    """For each array and each of its axes, the half-open intervals of the block that the share holds."""
+
+    @property
+    def arrays(self) -> dict[str, Array]:
+        """The compact arrays by name, each with its lanes first."""
+        found = (unpack_share(self.task, stage, buffer) for stage, buffer in self.buffers.items())
+        return {name: array for arrays in found for name, array in arrays.items()}
+
+
+class Reply(NamedTuple):
+    worker: int
+    data: Array
+    """The bytes that would travel."""
+
+
+def encode(plan: Plan, *inputs: Any) -> list[Share]:
+    """The share of each worker. Every argument needs data here, also one that was planned as a `Query`."""
+    if len(inputs) != len(plan.arguments):
+        raise InputError(f"the plan takes {len(plan.arguments)} input(s), not {len(inputs)}")
+    if plan.stream:
+        raise InputError(
+            f"this plan takes {plan.rounds} rounds: run it on a Cluster, or plan it without memory="
+        )
+    data = [
+        admit(argument, value, plan.options) for argument, value in zip(plan.arguments, inputs, strict=True)
+    ]
+    shares = [
+        Share(
+            worker,
+            plan.task(worker),
+            {stage: np.empty(plan.share_bytes(worker, stage), np.uint8) for stage in ("resident", "query")},
+            {feed.name: box for feed, box in zip(plan.feeds, plan.portion(worker).inputs, strict=True)},
+        )
+        for worker in range(1, plan.workers + 1)
+    ]
+    encoder = Encoder(plan)
+    for stage in ("resident", "query"):
+        list(
+            encoder.encode(
+                stage, staged_inputs(plan, data, stage), {s.worker: s.buffers[stage] for s in shares}
+            )
+        )
+    return shares
+
+
+def evaluate(share: Share) -> Reply:
+    """What an honest worker answers."""
+    data = np.empty(share.task.reply_bytes, np.uint8)
+    Evaluator(share.task).evaluate(share.buffers["resident"], share.buffers["query"], data)
+    return Reply(share.worker, data)
+
+
+def decode(plan: Plan, replies: Iterable[Reply]) -> Decoded:
+    """The result from the replies, or `ComputationFailure` if they do not establish one."""
+    decoder = Decoder(plan)
+    for worker, data in replies:
+        if not 1 <= worker <= plan.workers:
+            raise InputError(f"there is no worker {worker}: they are numbered 1 to {plan.workers}")
+        decoder.add(worker, np.ascontiguousarray(data).reshape(-1).view(np.uint8))
+    decoded = decoder.attempt()
+    if decoded is None:
+        raise ComputationFailure(decoder.shortfall(()))
+    return decoded

@@ -1,0 +1,193 @@
+"""Encodes one operand: lifts its blocks into the ring, draws its masks, and mixes them into shares."""
+
+import functools
+import itertools
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from hpc_lcc.engine.blocks import block_indices, padded
+from hpc_lcc.engine.rings import ring_of
+from hpc_lcc.fields.arrays import tiles
+from hpc_lcc.fields.floats import Floats, Magnitudes, largest, sum_rounding
+from hpc_lcc.fields.ring import Array, Mixer
+from hpc_lcc.fields.scaling import ceil_log2
+from hpc_lcc.planning import Plan
+from hpc_lcc.planning.task import axis_first
+from hpc_lcc.program import spans
+from hpc_lcc.program.rounding import UNDERFLOW
+
+CHUNK_BYTES = 1 << 20
+"""Blocks are lifted and mixed this much at a time, so that residues never leave the cache in between."""
+
+
+class Segment(NamedTuple):
+    """Positions of the first axis on the wire that go to the same workers, and have the same set R_j."""
+
+    start: int
+    stop: int
+    offsets: dict[int, int]
+    """For each worker that receives them, where they start in its compact share."""
+    zeroed: list[int]
+
+
+class OperandEncoder:
+    def __init__(self, plan: Plan, number: int) -> None:
+        self._plan, self._number = plan, number
+        self._feed, self._operand = plan.feeds[number], plan.split.operands[number]
+        self._ring = ring_of(plan.arithmetic)
+        self._thin = plan.thin_axes[number]
+        self._shape = axis_first(self._operand.shape, self._thin) or (1,)
+        self._row = math.prod(self._shape[1:])
+        coding = self._feed.coding
+        self._sources = coding.pieces + coding.masks
+        self._chunk = max(CHUNK_BYTES // (self._sources * plan.arithmetic.entry_bytes), 256)
+        self._kept: Array | None = None
+        self._mixers: dict[tuple[int, tuple[int, ...]], Mixer] = {}
+        self._segments = [] if coding.is_plain else self._find_segments()
+        self._weights = [
+            plan.code.encoder(self._ring, coding, list(s.offsets), s.zeroed) for s in self._segments
+        ]
+
+    @property
+    def can_keep(self) -> bool:
+        """Whether the lifted blocks are small beside the shares, so that they may be kept for later waves."""
+        sent = sum((each.stop - each.start) * len(each.offsets) for each in self._segments)
+        return self._feed.coding.is_plain or 5 * self._sources * self._shape[0] <= 2 * sent
+
+    def encode(self, values: Array, shares: Mapping[int, Array], *, keep: bool) -> None:
+        """Fill the workers' shares. With `keep`, `encode_more` fills others from the same blocks and masks."""
+        blocks = self._blocks(values)
+        if self._feed.coding.is_plain:
+            self._kept = np.empty((self._ring.lanes, *self._shape), self._ring.dtype)
+            self._lift(padded(blocks[0], self._shape), self._kept)
+            return self.encode_more(shares)
+        size = math.prod(self._shape)
+        store = self._store(size if keep else min(size, self._chunk))
+        for number, segment in enumerate(self._segments):
+            parts = [
+                _gathered(block[segment.start : segment.stop])
+                if self._thin
+                else block[segment.start : segment.stop]
+                for block in blocks
+            ]
+            shape, done = (segment.stop - segment.start, *self._shape[1:]), 0
+            for index in tiles(shape, self._chunk):
+                tile = (
+                    *(len(range(n)[each]) for each, n in zip(index, shape, strict=False)),
+                    *shape[len(index) :],
+                )
+                first = segment.start * self._row + done if keep else 0
+                sources = store[:, :, first : first + math.prod(tile)]
+                for part, source in zip(parts, sources, strict=False):
+                    self._lift(padded(part[index], tile), source.reshape(-1, *tile))
+                for mask in sources[len(parts) :]:
+                    assert not isinstance(self._ring, Floats)
+                    self._ring.random(mask)
+                self._mix(number, sources, shares, done)
+                done += sources.shape[2]
+
+    def encode_more(self, shares: Mapping[int, Array]) -> None:
+        assert self._kept is not None
+        if self._feed.coding.is_plain:
+            for worker, share in shares.items():
+                if self._thin is None:
+                    share[...] = self._kept.reshape(share.shape)
+                elif parts := [self._kept[:, start:stop] for start, stop in self._sent(worker)]:
+                    np.concatenate(parts, axis=1, out=share)
+        for number, segment in enumerate(self._segments):
+            self._mix(
+                number, self._kept[:, :, segment.start * self._row : segment.stop * self._row], shares, 0
+            )
+
+    def error(self, values: Array) -> float:
+        """In floating point, a bound on the error of an entry of any share."""
+        size = largest(self._part(values))
+        relative = self._plan.code.weight_error + sum_rounding(self._sources)
+        return relative * self._gain * size + self._sources * UNDERFLOW * bool(size)
+
+    @functools.cached_property
+    def _gain(self) -> float:
+        encoder = functools.partial(self._plan.code.encoder, Magnitudes(), self._feed.coding)
+        return max(
+            (encoder(list(s.offsets), s.zeroed).sum(axis=2).max() for s in self._segments), default=1.0
+        )
+
+    def _sent(self, worker: int) -> spans.Spans:
+        if self._thin is None:
+            return ((0, self._shape[0]),)
+        return self._plan.portion(worker).inputs[self._number][self._thin]
+
+    def _find_segments(self) -> list[Segment]:
+        workers, zeros = range(1, self._plan.workers + 1), self._plan.code.zeros
+        sent = {worker: self._sent(worker) for worker in workers}
+        supports = (
+            {worker: zeros.support(worker) for worker in workers}
+            if zeros and self._feed.coding.is_sparse
+            else {}
+        )
+        edges = sorted(
+            {edge for each in [*sent.values(), *supports.values()] for span in each for edge in span}
+        )
+        segments = []
+        for start, stop in itertools.pairwise(edges):
+            offsets = {w: spans.offset(each, start) for w, each in sent.items() if spans.holds(each, start)}
+            zeroed = [worker for worker, each in supports.items() if not spans.holds(each, start)]
+            segments += [Segment(start, stop, offsets, zeroed)] if offsets else []
+        return segments
+
+    def _part(self, values: Array) -> Array:
+        return getattr(values, self._feed.part) if self._feed.part else values
+
+    def _blocks(self, values: Array) -> list[Array]:
+        """Views of the blocks with their axes as on the wire. Those that need padding are short."""
+        values = self._part(values)
+        if not values.shape:
+            return [values.reshape(1)]
+        indices = block_indices(self._operand.shape, self._operand.axes, self._plan.split.grid)
+        return [
+            np.moveaxis(values[index], self._thin, 0) if self._thin else values[index] for index in indices
+        ]
+
+    def _store(self, entries: int) -> Array:
+        """(sources, lanes, entries), which is reused from round to round."""
+        if self._kept is None or self._kept.shape[2] < entries:
+            self._kept = np.empty((self._sources, self._ring.lanes, entries), self._ring.dtype)
+        return self._kept
+
+    def _lift(self, values: Array, out: Array) -> None:
+        if values.dtype.kind != "f" or isinstance(self._ring, Floats):
+            self._ring.lift(values, out)
+            return
+        values, exponent = values.astype(np.float64, copy=False), ceil_log2(self._feed.step)
+        if self._feed.is_rounded:
+            with np.errstate(under="ignore"):
+                values, exponent = np.rint(np.ldexp(values, -exponent)), 0
+        self._ring.lift_floats(values, exponent, out)
+
+    def _mix(self, number: int, sources: Array, shares: Mapping[int, Array], done: int) -> None:
+        """Mix sources that begin `done` entries into a segment."""
+        offsets = self._segments[number].offsets
+        workers = tuple(worker for worker in shares if worker in offsets)
+        if not workers:
+            return
+        if (number, workers) not in self._mixers:
+            if len(self._mixers) > 8 * len(self._segments):
+                self._mixers.clear()
+            rows = np.searchsorted(list(offsets), workers)
+            self._mixers[number, workers] = self._ring.mixer(self._weights[number][:, rows])
+        lanes, count = sources.shape[1:]
+        starts = ((worker, offsets[worker] * self._row + done) for worker in workers)
+        targets = [shares[worker].reshape(lanes, -1)[:, start : start + count] for worker, start in starts]
+        self._mixers[number, workers](list(sources), targets)
+
+
+def _gathered(columns: Array) -> Array:
+    """A contiguous copy of some columns of a matrix, made a few rows at a time so that each is read once."""
+    result = np.empty(columns.shape, columns.dtype)
+    step = max(64, 32768 // max(columns[:, :1].size, 1))
+    for start in range(0, columns.shape[1], step):
+        result[:, start : start + step] = columns[:, start : start + step]
+    return result

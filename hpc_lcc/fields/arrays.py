@@ -1,0 +1,157 @@
+"""Whatever a user passes as data, as an array that holds exactly the same numbers."""
+
+import enum
+import math
+import numbers
+import sys
+from collections.abc import Iterator
+from decimal import Decimal
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from hpc_lcc.errors import InputError
+from hpc_lcc.fields.ring import Array
+
+
+class Kind(enum.IntEnum):
+    """Kinds of number, in the order in which NumPy promotes them."""
+
+    INTEGER = 0
+    REAL = 1
+    COMPLEX = 2
+
+
+def kind_of(values: Any) -> Kind:
+    if values.dtype == object and isinstance(values, np.ndarray):
+        return Kind.INTEGER if all(isinstance(value, int) for value in values.flat) else Kind.REAL
+    return {"f": Kind.REAL, "c": Kind.COMPLEX}.get(values.dtype.kind, Kind.INTEGER)
+
+
+def field_class(value: Any) -> Any:
+    """The class of a galois array, or of those in a list; otherwise None."""
+    galois = sys.modules.get(
+        "galois"
+    )  # importing it costs seconds, and whoever has such an array has done so
+    if galois is None:
+        return None
+    if isinstance(value, list | tuple):
+        classes = set(map(field_class, value)) - {None}
+        if len(classes) > 1:
+            raise InputError("a list mixes arrays over different fields")
+        return classes.pop() if classes else None
+    if not isinstance(value, galois.FieldArray):
+        return None
+    if type(value).degree != 1:
+        raise InputError(f"{type(value).name} is an extension field: only prime fields are supported")
+    return type(value)
+
+
+def field_order(value: Any) -> int | None:
+    field = field_class(value)
+    return None if field is None else int(field.order)
+
+
+def has_own_dtype(value: Any) -> bool:
+    """Whether the dtype is the user's choice, and so tells nothing about the values."""
+    if isinstance(value, list | tuple):
+        return bool(value) and all(
+            isinstance(item, np.ndarray) and item.dtype == value[0].dtype for item in value
+        )
+    return isinstance(getattr(value, "dtype", None), np.dtype)
+
+
+def as_numbers(value: Any, name: str) -> Any:
+    """An array of booleans, integers, floats or complex numbers, or of Python's `int` and `Fraction`.
+
+    An array that lives on disk, such as an HDF5 data set, is left there.
+    """
+    if np.ma.is_masked(value):
+        raise InputError(f"{name} has masked entries: fill them first")
+    if hasattr(value, "toarray"):
+        value = value.toarray()
+    if not has_own_dtype(value):
+        return _from_objects(np.array(_without_fields(value), dtype=object), name)
+    if (
+        hasattr(value, "chunks")
+        and value.dtype.kind in "biufc"
+        and value.dtype.char not in "gG"
+        and value.shape
+    ):
+        return value
+    if isinstance(value, list | tuple) and len({item.shape for item in value}) > 1:
+        raise InputError(f"{name} lists arrays of different shapes")
+    array = np.asarray(value)
+    if array.dtype.kind not in "biufcO":
+        raise InputError(f"{name} holds {array.dtype} values, not numbers")
+    return _from_objects(array.astype(object), name) if array.dtype.char in "OgG" else array
+
+
+def _without_fields(value: Any) -> Any:
+    if isinstance(value, list | tuple) and field_class(value):
+        return [_without_fields(item) for item in value]
+    return np.asarray(value).tolist() if field_class(value) else value
+
+
+def _from_objects(objects: Array, name: str) -> Array:
+    """The narrowest array that loses nothing. `np.array` would round [2**63, -1] and [2**53 + 1, 0.5]."""
+    items = [_plain(item, name) for item in objects.flat]
+    types = set(map(type, items))
+    if types <= {int}:
+        fits = all(-(2**63) <= item < 2**63 for item in items)
+        return np.array(items, np.int64 if fits else object).reshape(objects.shape)
+    if all(isinstance(item, float | complex) or (type(item) is int and abs(item) <= 2**53) for item in items):
+        return np.array(items, complex if complex in types else float).reshape(objects.shape)
+    if complex in types:
+        raise InputError(f"{name} mixes complex numbers with numbers that complex128 cannot hold")
+    for index, item in enumerate(items):
+        if isinstance(item, float) and not math.isfinite(item):
+            raise not_finite(name, item, np.unravel_index(index, objects.shape))
+    return np.array([Fraction(item) for item in items], object).reshape(objects.shape)
+
+
+def _plain(item: Any, name: str) -> int | float | complex | Fraction:
+    if type(item) in (int, float, Fraction):
+        return item
+    if isinstance(item, np.ndarray) and item.ndim == 0:
+        return _plain(item[()], name)
+    if isinstance(item, numbers.Integral | np.bool_):
+        return int(item)
+    if isinstance(item, Decimal):
+        return Fraction(item) if item.is_finite() else float(item)
+    if isinstance(item, float | np.floating):
+        return (
+            float(item)
+            if float(item) == item or not np.isfinite(item)
+            else Fraction(*item.as_integer_ratio())
+        )
+    if isinstance(item, complex | np.complexfloating) and (complex(item) == item or not np.isfinite(item)):
+        return complex(item)
+    if isinstance(item, list | tuple | np.ndarray):
+        raise InputError(f"{name} is ragged: its rows differ in length")
+    raise InputError(f"{name} holds a {type(item).__name__}, which is not a supported number")
+
+
+def not_finite(name: str, value: Any, position: tuple[Any, ...]) -> InputError:
+    what = "NaN" if value != value else "infinity"
+    return InputError(
+        f"{name} has {what} at position {list(map(int, position))}: only finite numbers can be coded"
+    )
+
+
+def as_fractions(values: Array) -> Array:
+    """Real numbers as an object array of exact fractions."""
+    return np.array([Fraction(value) for value in values.ravel().tolist()], object).reshape(values.shape)
+
+
+def tiles(shape: tuple[int, ...], entries: int) -> Iterator[tuple[Any, ...]]:
+    """Indices that cover an array in order, about `entries` at a time. Each keeps all of the array's axes."""
+    if not shape:
+        yield (...,)
+    elif (row := math.prod(shape[1:])) <= entries:
+        step = entries // max(row, 1)
+        yield from ((slice(start, start + step),) for start in range(0, shape[0] if row else 0, step))
+    else:
+        for start in range(shape[0]):
+            yield from ((slice(start, start + 1), *rest) for rest in tiles(shape[1:], entries))

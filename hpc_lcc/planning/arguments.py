@@ -1,0 +1,235 @@
+"""What a plan assumes of each input, and the checks that hold data to it."""
+
+import math
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hpc_lcc.errors import InputError
+from hpc_lcc.fields.arrays import Kind, as_numbers, field_order, has_own_dtype, kind_of
+from hpc_lcc.fields.scaling import Survey, ceil_log2, in_steps, round_up, survey
+from hpc_lcc.options import Options, positive_number
+from hpc_lcc.program.graph import Dimensions
+from hpc_lcc.program.marks import Marked, Query, Shape, marked
+
+FIXED_GRID_BITS = 128
+"""Bits kept below the bound for floats whose values the plan may not depend on."""
+
+ASSUMED_FLOAT_BITS = 64
+"""What floats are taken to span when only their shape is known."""
+
+
+class Given(NamedTuple):
+    """An input as the user passed it. `values` is an array, or a `Shape` where there is no data."""
+
+    name: str
+    mark: Marked
+    values: Any
+    kind: Kind
+
+    @classmethod
+    def of(cls, name: str, value: Any) -> "Given":
+        mark = marked(value)
+        values = mark.value if isinstance(mark.value, Shape) else as_numbers(mark.value, name)
+        return cls(name, mark, values, kind_of(values))
+
+
+@dataclass(frozen=True)
+class Argument:
+    """An input as the plan knows it. For a secret one, nothing here depends on its values."""
+
+    name: str
+    shape: Dimensions
+    kind: Kind
+    itemsize: int
+    is_secret: bool = False
+    is_query: bool = False
+    is_updatable: bool = False
+    is_assumed: bool = False
+    """Only the shape of these floats is known, so real data may need other lanes."""
+    bound: Fraction | None = None
+    """Larger data is refused."""
+    step: Fraction = Fraction(1)
+    """The field holds each entry as a whole number of these."""
+    is_rounded: bool = False
+
+    @property
+    def magnitude(self) -> int:
+        """The bound, in steps."""
+        steps = (self.bound or Fraction(0)) / self.step
+        return math.ceil(steps) if self.is_rounded else math.floor(steps)
+
+
+def declare(given: Given, options: Options) -> tuple[Argument, Any]:
+    """The argument that an input becomes, and its values ready for the encoder (None for a shape)."""
+    name, mark, values, kind = given
+    argument = Argument(
+        name,
+        tuple(values.shape),
+        kind,
+        values.dtype.itemsize,
+        is_secret=options.colluders > 0 and not mark.is_public and name not in options.public,
+        is_query=isinstance(values, Query),
+        is_updatable=mark.is_updatable,
+        bound=_declared_bound(given, options),
+    )
+    _refuse_what_the_field_lacks(argument, options)
+    is_exact = options.field == "exact" and options.prime is None
+    is_blind = argument.is_secret or argument.is_query or argument.is_updatable
+    if is_exact and (is_blind or isinstance(values, Shape)):
+        argument = _without_looking(argument, given, options, is_blind)
+    if isinstance(values, Shape):
+        return argument, None
+    if is_blind or not is_exact:
+        return argument, _checked(argument, values, options)
+    found = survey(values, name)
+    _check_bound(argument, found)
+    argument = _by_looking(argument, found, values.dtype, options)
+    return argument, _for_encoder(argument, values, options)
+
+
+def admit(argument: Argument, value: Any, options: Options) -> Any:
+    """Data for an argument that is already planned, ready for the encoder."""
+    value = marked(value).value
+    if field_order(value) not in (None, options.prime):
+        raise InputError(f"{argument.name} is over GF({field_order(value)}), which is not the job's field")
+    values = as_numbers(value, argument.name)
+    if values.shape != argument.shape:
+        raise InputError(
+            f"mismatched shapes: {argument.name} is planned as {argument.shape}, not {values.shape}"
+        )
+    if values.dtype.kind == "c" and argument.kind != Kind.COMPLEX:
+        raise InputError(f"{argument.name} is planned as real, and the data is complex")
+    return _checked(argument, values, options)
+
+
+def _declared_bound(given: Given, options: Options) -> Fraction | None:
+    own = given.values.bound if isinstance(given.values, Query) else given.mark.lifetime_bound
+    bound = options.bound if own is None else positive_number(f"the bound of {given.name}", own)
+    if bound is None or given.kind == Kind.INTEGER or round_up(bound) == math.inf:
+        return bound
+    return max(bound, Fraction(float(bound)))  # a bound of 0.1 admits the float 0.1, which is a little more
+
+
+def _refuse_what_the_field_lacks(argument: Argument, options: Options) -> None:
+    name = argument.name
+    if argument.kind == Kind.COMPLEX and (options.prime or options.field == "real"):
+        remedy = "drop --prime" if options.prime else "use --field complex"
+        raise InputError(f"{name} is complex, and this field is not: {remedy}")
+    if argument.is_updatable and argument.is_query:
+        raise InputError(f"{name} is a Query, which comes anew with each call and cannot be updatable")
+    if argument.is_updatable and (
+        options.field != "exact" or (options.precision and argument.kind != Kind.INTEGER)
+    ):
+        raise InputError(
+            f"rounding errors in {name} would pile up with each update: drop --field and --precision"
+        )
+
+
+def _dtype_bound(dtype: np.dtype[Any]) -> Fraction | None:
+    if dtype.kind in "iu":
+        return Fraction(max(np.iinfo(dtype).max, -np.iinfo(dtype).min))
+    return Fraction(1) if dtype.kind == "b" else None
+
+
+def _least(*bounds: Fraction | None) -> Fraction | None:
+    return min((bound for bound in bounds if bound is not None), default=None)
+
+
+def _without_looking(argument: Argument, given: Given, options: Options, is_blind: bool) -> Argument:
+    """Bound and step from the dtype and the options alone."""
+    name, mark, values, kind = given
+    bound = argument.bound
+    if has_own_dtype(mark.value) and not mark.is_untyped and not (argument.is_updatable and bound):
+        bound = _least(
+            bound,
+            _dtype_bound(mark.value[0].dtype if isinstance(mark.value, list | tuple) else mark.value.dtype),
+        )
+    if kind != Kind.INTEGER and not is_blind:
+        bound = bound or Fraction(1)
+        step = _grid(bound, options.precision or ASSUMED_FLOAT_BITS)
+        return replace(
+            argument,
+            bound=bound,
+            step=step,
+            is_rounded=bool(options.precision),
+            is_assumed=not options.precision,
+        )
+    if bound is None:
+        reason = (
+            "is secret, so workers must not learn its size"
+            if argument.is_secret
+            else "is not known in full yet"
+        )
+        raise InputError(
+            f"{name} {reason}, and its type sets no limit: give its largest magnitude with --bound"
+        )
+    if kind == Kind.INTEGER:
+        return replace(argument, bound=bound)
+    step = _grid(bound, options.precision or FIXED_GRID_BITS)
+    return replace(argument, bound=bound, step=step, is_rounded=options.precision is not None)
+
+
+def _by_looking(argument: Argument, found: Survey, dtype: np.dtype[Any], options: Options) -> Argument:
+    """Bound and step from the data, which is public."""
+    bound = _least(argument.bound, _dtype_bound(dtype)) if argument.bound else found.largest
+    if bound and options.precision and argument.kind != Kind.INTEGER:
+        coarse = _grid(bound, options.precision)
+        if (found.step / coarse).denominator != 1:
+            return replace(argument, bound=bound, step=coarse, is_rounded=True)
+    return replace(argument, bound=bound, step=found.step)
+
+
+def _grid(bound: Fraction, bits: int) -> Fraction:
+    return Fraction(2) ** (ceil_log2(bound) - bits)
+
+
+def _checked(argument: Argument, values: Any, options: Options) -> Any:
+    widest = _dtype_bound(values.dtype)
+    if (
+        widest is not None
+        and argument.step.numerator == 1
+        and (argument.bound is None or widest <= argument.bound)
+    ):
+        return _for_encoder(argument, values, options)  # the dtype settles it
+    needs_grid = options.field == "exact" and not argument.is_rounded
+    found = survey(values, argument.name, with_step=needs_grid)
+    _check_bound(argument, found)
+    if needs_grid and found.largest and (found.step / argument.step).denominator != 1:
+        if options.prime or argument.kind == Kind.INTEGER:
+            remedy = "drop --prime" if options.prime else "plan it as floats"
+            raise InputError(f"{argument.name} has entries that are not whole numbers: {remedy}")
+        raise InputError(
+            f"{argument.name} has digits below its grid of {_text(argument.step)}, which would be rounded away: "
+            "lower --bound, or allow rounding with --precision 64"
+        )
+    return _for_encoder(argument, values, options)
+
+
+def _check_bound(argument: Argument, found: Survey) -> None:
+    if argument.bound is not None and found.largest > argument.bound:
+        raise InputError(
+            f"{argument.name} has an entry of magnitude {_text(found.largest)}, above its bound of "
+            f"{_text(argument.bound)}: use a bound of at least {_text(found.largest)}"
+        )
+
+
+def _text(number: Fraction) -> str:
+    if number.denominator == 1 and number < 2**128:
+        return str(number)
+    return repr(round_up(number)) if 2.0**-1000 < number < 2.0**1000 else f"2^{ceil_log2(number)}"
+
+
+def _for_encoder(argument: Argument, values: Any, options: Options) -> Any:
+    """The encoder scales floats itself. Integers, which includes every object array, must count steps."""
+    if options.field != "exact":
+        try:
+            return values.astype(np.float64) if values.dtype == object else values
+        except OverflowError:
+            raise InputError(f"{argument.name} is too large for floating point: drop --field") from None
+    is_dyadic = (argument.step.numerator * argument.step.denominator).bit_count() == 1
+    if is_dyadic if values.dtype.kind in "fc" else argument.step == 1 and kind_of(values) == Kind.INTEGER:
+        return values
+    return in_steps(np.asarray(values), argument.step)

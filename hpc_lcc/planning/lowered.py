@@ -1,0 +1,98 @@
+"""The program that the field runs, and how its outputs become the user's numbers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import NamedTuple
+
+from hpc_lcc.errors import InputError
+from hpc_lcc.fields.arrays import Kind
+from hpc_lcc.fields.scaling import round_up
+from hpc_lcc.options import Options
+from hpc_lcc.planning.arguments import Argument, Given
+from hpc_lcc.program import lowering
+from hpc_lcc.program.analysis import magnitudes
+from hpc_lcc.program.batching import for_each
+from hpc_lcc.program.complexes import split_complex
+from hpc_lcc.program.graph import Dimensions, Graph
+from hpc_lcc.program.marks import Query
+from hpc_lcc.program.tracing import Function, trace
+
+
+class Source(NamedTuple):
+    """An input of the program: an argument, or the "real" or "imag" part of one."""
+
+    argument: int
+    part: str | None = None
+
+
+@dataclass(frozen=True)
+class ResultForm:
+    """The outputs are the result, or its real and imaginary parts, each to be multiplied by its scale."""
+
+    shape: Dimensions
+    kind: Kind
+    scales: tuple[Fraction, ...] = (Fraction(1),)
+    bound: int = 0
+    """On the magnitude of the outputs, before scaling."""
+    error: float = 0.0
+    """How far the rounding of inputs can move the result."""
+
+
+class Program(NamedTuple):
+    graph: Graph
+    sources: tuple[Source, ...]
+    form: ResultForm
+
+
+def trace_job(function: Function, inputs: Sequence[Given], options: Options) -> tuple[Graph, Kind]:
+    listed = {i for i, given in enumerate(inputs) if options.each and not isinstance(given.values, Query)}
+    counts = {inputs[i].values.shape[:1] for i in listed}
+    if options.each and (len(counts) != 1 or () in counts):
+        shapes = ", ".join(f"{given.name} {given.values.shape}" for given in inputs)
+        raise InputError(
+            f"--each needs inputs that list equally many items along their first axis, not {shapes}"
+        )
+    items = [(tuple(given.values.shape[i in listed :]), given.kind) for i, given in enumerate(inputs)]
+    graph, kind = trace(function, items, private=options.colluders > 0, prime=options.prime)
+    return (for_each(graph, listed, counts.pop()[0]) if options.each else graph), kind
+
+
+def lower(graph: Graph, kind: Kind, arguments: Sequence[Argument], options: Options) -> Program:
+    shape = graph.nodes[graph.outputs[0]].shape
+    sources = [Source(i) for i in range(len(arguments))]
+    takes_parts = any(node.op == "part" for node in graph.nodes)
+    if kind == Kind.COMPLEX and (options.fractions or options.field == "real"):
+        raise InputError(
+            "the result is complex: " + ("drop --fractions" if options.fractions else "use --field complex")
+        )
+    if takes_parts or (kind == Kind.COMPLEX and options.field == "exact"):
+        sources = [
+            Source(i, part)
+            for i, argument in enumerate(arguments)
+            for part in (("real", "imag") if argument.kind == Kind.COMPLEX else (None,))
+        ]
+        numbers = [
+            [n for n, source in enumerate(sources) if source.argument == i] for i in range(len(arguments))
+        ]
+        graph = split_complex(graph, numbers, with_imaginary=kind == Kind.COMPLEX)
+
+    if options.field != "exact":
+        return Program(lowering.over_floats(graph), tuple(sources), ResultForm(shape, max(kind, Kind.REAL)))
+    if options.prime is not None:
+        return Program(
+            lowering.over_prime(graph, options.prime), tuple(sources), ResultForm(shape, Kind.INTEGER)
+        )
+
+    fed = [arguments[source.argument] for source in sources]
+    graph, scales = lowering.over_integers(graph, [each.step for each in fed], scaled=kind != Kind.INTEGER)
+    bounds = magnitudes(graph, [each.magnitude for each in fed])
+    error = Fraction(0)
+    if any(each.is_rounded for each in fed):  # a rounded entry is within half a step of the true one
+        widened = magnitudes(graph, [each.magnitude + Fraction(each.is_rounded, 2) for each in fed])
+        error += sum(
+            (wide - bound) * scale for wide, bound, scale in zip(widened, bounds, scales, strict=True)
+        )
+    return Program(
+        graph, tuple(sources), ResultForm(shape, kind, tuple(scales), int(max(bounds)), round_up(error))
+    )

@@ -1,0 +1,64 @@
+"""How much memory a plan takes on each rank, against how much there is."""
+
+import math
+from typing import NamedTuple
+
+from hpc_lcc.planning.model import Plan
+from hpc_lcc.program.analysis import peak_entries
+from hpc_lcc.program.splitting import pieces
+
+RANK_OVERHEAD = 200 * 2**20
+"""What Python, NumPy, Numba and MPI take in a rank before any data."""
+
+
+class Host(NamedTuple):
+    """The memory that a job may use on each of its hosts."""
+
+    memory: int
+    count: int = 1
+
+
+class Pressure(NamedTuple):
+    who: str
+    needs: int
+    has: int
+
+    @property
+    def ratio(self) -> float:
+        return self.needs / self.has
+
+
+def needs(plan: Plan) -> dict[str, int]:
+    """Bytes of data on each kind of rank. Messages count twice: a slow worker holds on to an earlier round's."""
+    entry, split = plan.arithmetic.entry_bytes, plan.split
+    share = entry * sum(math.prod(operand.shape) for operand in split.operands)
+    reply = entry * sum(math.prod(output.shape) for output in split.outputs)
+    decoded = entry * sum(math.prod(each.shape) * pieces(each.axes, split.grid) for each in split.outputs)
+    is_long = plan.form.bound >= 2**63 and (plan.form.kind == 0 or plan.options.fractions)
+    result = plan.result_bytes + is_long * math.prod(plan.form.shape) * (
+        32 + plan.form.bound.bit_length() // 7
+    )
+    finish = entry * peak_entries(split.finish)
+    return {
+        "the master": 2 * plan.input_bytes + 2 * plan.workers * share,
+        "a worker": 2 * (share + reply) + 2 * entry * peak_entries(split.body),
+        "fusion": 2 * plan.workers * reply + 2 * decoded + finish + (decoded if plan.stream else 2 * result),
+    }
+
+
+def pressure(plan: Plan, host: Host | None) -> Pressure | None:
+    """Where memory is tightest: on one rank if `--memory` is given, else on the master's host."""
+    ranks = needs(plan)
+    if (memory := plan.options.memory) is not None:
+        who = max(ranks, key=ranks.__getitem__)
+        return Pressure(who, ranks[who], _for_data(memory, 1))
+    if host is None:
+        return None
+    neighbours = -(-plan.workers // host.count)
+    total = ranks["the master"] + ranks["fusion"] + neighbours * ranks["a worker"]
+    return Pressure("the ranks of one host", total, _for_data(host.memory, neighbours + 2))
+
+
+def _for_data(memory: int, ranks: int) -> int:
+    """A limit too small to hold even the interpreter is taken to be about the data."""
+    return max(memory - ranks * RANK_OVERHEAD, memory // 2, 1)

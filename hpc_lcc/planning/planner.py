@@ -1,0 +1,186 @@
+"""Makes the plan: trace, check the data, lower, cut, size the code, choose the lanes, and fit into memory."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from typing import Any
+
+from hpc_lcc.codes.code import Code
+from hpc_lcc.errors import InputError
+from hpc_lcc.fields.arrays import field_order
+from hpc_lcc.fields.primes import choose_primes, is_prime
+from hpc_lcc.options import Options, check_workers, split_options
+from hpc_lcc.planning.arguments import ASSUMED_FLOAT_BITS, Argument, Given, declare
+from hpc_lcc.planning.lowered import Program, Source, lower, trace_job
+from hpc_lcc.planning.memory import Host, Pressure, pressure
+from hpc_lcc.planning.model import Feed, Plan, Stream
+from hpc_lcc.planning.schemes import Scheme, axis_cuts, find_scheme
+from hpc_lcc.planning.sizing import size_code
+from hpc_lcc.planning.task import Arithmetic
+from hpc_lcc.program.cutting import AxisCut
+from hpc_lcc.program.graph import Table
+from hpc_lcc.program.marks import marked
+from hpc_lcc.program.tracing import Function, argument_names
+
+
+def plan(function: Function, *inputs: Any, workers: int, **options: Any) -> Plan:
+    return make_plan(function, inputs, workers, split_options(**options)[0])
+
+
+def make_plan(function: Function, inputs: Sequence[Any], workers: int, options: Options) -> Plan:
+    return plan_job(function, inputs, workers, options)[0]
+
+
+def plan_job(
+    function: Function,
+    inputs: Sequence[Any],
+    workers: int,
+    options: Options,
+    *,
+    prepared: bool = False,
+    host: Host | None = None,
+) -> tuple[Plan, list[Any]]:
+    """The plan, and each input checked and ready for the encoder (None where only a shape was given)."""
+    workers = check_workers(workers)
+    names = argument_names(function, len(inputs))
+    for name in set(options.public) - set(names):
+        raise InputError(f"--public {name}: the function's arguments are {', '.join(names)}")
+    options = _with_prime(options, inputs)
+    given = [Given.of(name, value) for name, value in zip(names, inputs, strict=True)]
+    graph, kind = trace_job(function, given, options)
+    arguments, data = zip(*(declare(each, options) for each in given), strict=True)
+    prepared = prepared or any(each.is_query or each.is_updatable for each in arguments)
+    job = _Job(lower(graph, kind, arguments, options), arguments, workers, options, prepared)
+    return job.within(host), list(data)
+
+
+def _with_prime(options: Options, inputs: Sequence[Any]) -> Options:
+    """A galois array brings its own field."""
+    primes = {field_order(marked(value).value) for value in inputs} | {options.prime}
+    found = sorted(prime for prime in primes if prime is not None)
+    if len(found) > 1:
+        raise InputError(f"a job runs in one field, and this one has GF({found[0]}) and GF({found[1]})")
+    if not found:
+        return options
+    options = replace(options, prime=found[0])
+    if not is_prime(found[0]):
+        nearest = next(filter(is_prime, range(found[0], 1, -1)))
+        raise InputError(f"--prime {found[0]} is not prime: the nearest below it is {nearest}")
+    return options
+
+
+@dataclass(frozen=True)
+class _Job:
+    program: Program
+    arguments: tuple[Argument, ...]
+    workers: int
+    options: Options
+    prepared: bool
+
+    def within(self, host: Host | None) -> Plan:
+        """The plan with the fewest rounds, or near it, that fits in memory."""
+        found = self._plan(None)
+        tight = pressure(found, host)
+        cuts = (
+            []
+            if self.prepared or not tight or tight.ratio <= 1
+            else axis_cuts(self.program.graph, self.options.each)
+        )
+        cut = max(cuts, key=lambda cut: cut.length, default=None)
+        rounds = 1
+        while tight and tight.ratio > 1:
+            if cut is None or rounds >= cut.length // 2:
+                raise self._too_large(tight)
+            rounds = min(max(math.ceil(rounds * tight.ratio), rounds + rounds // 8 + 1), cut.length // 2)
+            found = self._plan(self._stream(cut, rounds))
+            tight = pressure(found, host)
+        return found
+
+    def _too_large(self, tight: Pressure) -> InputError:
+        why = "resident data is not streamed" if self.prepared else "no more rounds would help"
+        return InputError(
+            f"the job does not fit in memory: {tight.who} would hold {tight.needs / 2**20:,.1f} MB of data, there is "
+            f"room for {tight.has / 2**20:,.1f} MB, and {why}. Use a larger --memory if there is more, fewer lanes "
+            "(--bound, --precision), or a code with smaller shares and replies (see plan --compare)"
+        )
+
+    def _stream(self, cut: AxisCut, rounds: int) -> Stream:
+        split = cut.split((-(-cut.length // -(-cut.length // rounds)),))  # so that no round is all padding
+        inputs = ((self._origin(operand.source)[0], operand.axes[0]) for operand in split.operands)
+        return Stream(split, tuple(dict.fromkeys(inputs)))
+
+    def _origin(self, source: int | Table) -> tuple[int | Table, str | None]:
+        return (source, None) if isinstance(source, Table) else self.program.sources[source]
+
+    def _plan(self, stream: Stream | None) -> Plan:
+        graph, sources = self.program.graph, self.program.sources
+        origins: list[int | Table] = list(range(len(self.arguments)))
+        if stream:  # the program is now that of one round, and its inputs are the round's
+            graph, origins = stream.split.body, [origin for origin, _ in stream.inputs]
+            found = [(*self._origin(each.source), each.axes[0]) for each in stream.split.operands]
+            sources = tuple(Source(stream.inputs.index((origin, axis)), part) for origin, part, axis in found)
+        described = [self._described(origins[source.argument]) for source in sources]
+        secret = {i for i, each in enumerate(described) if each.is_secret}
+        first = {i for i, source in enumerate(sources) if origins[source.argument] == 0}
+
+        scheme = find_scheme(graph, secret, first, self.options)
+        code = size_code(scheme, self.workers, self.options)
+        split = scheme.cut.split(code.grid)
+        feeds, names = [], Counter[str]()
+        for operand in split.operands:
+            source: int | Table
+            if isinstance(operand.source, Table):
+                source, part, argument = operand.source, None, self._described(operand.source)
+            else:
+                (source, part), argument = sources[operand.source], described[operand.source]
+            name = f"{argument.name}.{part}" if part else argument.name
+            names[name] += 1
+            name += f".{names[name]}" * (names[name] > 1)
+            coding = scheme.coding(operand, code)
+            feeds.append(
+                Feed(name, source, part, argument.step, argument.is_rounded, self._stages(argument), coding)
+            )
+        return Plan(
+            self.options,
+            self.arguments,
+            self._arithmetic(code),
+            code,
+            split,
+            tuple(feeds),
+            self.program.form,
+            stream,
+            scheme.degree,
+            scheme.positions(code.grid),
+            tuple(self._notes(scheme, code)),
+        )
+
+    def _described(self, origin: int | Table) -> Argument:
+        if isinstance(origin, Table):
+            return Argument("constant", origin.values.shape, self.program.form.kind, origin.values.itemsize)
+        return self.arguments[origin]
+
+    def _stages(self, argument: Argument) -> tuple[str, ...]:
+        if argument.is_query or not self.prepared:
+            return ("query",)
+        return ("resident", "update") if argument.is_updatable else ("resident",)
+
+    def _arithmetic(self, code: Code) -> Arithmetic:
+        if code.field != "exact":
+            return Arithmetic(code.field)
+        prime = self.options.prime
+        return Arithmetic(
+            "exact", (prime,) if prime else choose_primes(self.program.form.bound, code.point_count)
+        )
+
+    def _notes(self, scheme: Scheme, code: Code) -> Iterator[str]:
+        options = self.options
+        if scheme.outline.operands and all(each.role == "whole" for each in scheme.outline.operands):
+            yield "No axis of this function can be cut, so there is one block, and each worker computes all of it."
+        if options.code == "short-dot" and options.nonzeros is None:
+            yield "Without --nonzeros, Short-Dot is the MDS code."
+        if options.nonzeros not in (None, Fraction(1)) and code.zeros is None:
+            yield "--nonzeros leaves out no position of the sparse axis, so the shares are dense."
+        for name in (each.name for each in self.arguments if each.is_assumed):
+            yield f"The floats of {name} are taken to span {ASSUMED_FLOAT_BITS} bits; real data may need other lanes."

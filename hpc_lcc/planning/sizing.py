@@ -1,0 +1,158 @@
+"""How many blocks the workers can take; and when a setting cannot work, one that can."""
+
+import bisect
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from hpc_lcc.codes.code import Code
+from hpc_lcc.errors import InputError
+from hpc_lcc.fields.primes import is_prime
+from hpc_lcc.limits import MAX_WORKERS
+from hpc_lcc.options import Options
+from hpc_lcc.planning.schemes import GRID_CODES, Scheme
+from hpc_lcc.program.splitting import Grid
+
+
+def size_code(scheme: Scheme, workers: int, options: Options) -> Code:
+    """The code with the blocks asked for, or else with the most that the workers allow."""
+    code = _sized(scheme, workers, options)
+    if _fits(code, options):
+        return code
+    if _needs(code, options) <= workers:
+        prime = next(filter(is_prime, itertools.count(code.point_count + 1)))
+        raise InputError(
+            f"GF({options.prime}) has too few points: this code needs {code.point_count} that are not zero. "
+            f"Use --prime {prime} or larger, or fewer workers"
+        )
+    margins = [(2 * options.adversaries, "to outvote liars"), (_stragglers(options), "as stragglers")]
+    extra = "".join(f", plus {count} {purpose}" for count, purpose in margins if count)
+    remedies = ", or ".join(_remedies(scheme, workers, options)) or "a function of lower degree"
+    raise InputError(
+        f"too few workers: with {code.blocks} block(s) the threshold is k = {code.threshold}{extra}, "
+        f"and there are {workers}. Use {remedies}"
+    )
+
+
+def _stragglers(options: Options) -> int:
+    if options.stragglers is not None:
+        return options.stragglers
+    return 0 if options.blocks or options.code == "uncoded" else 1
+
+
+def _needs(code: Code, options: Options) -> int:
+    return code.threshold + 2 * options.adversaries + _stragglers(options)
+
+
+def _fits(code: Code, options: Options) -> bool:
+    return _needs(code, options) <= code.workers and code.point_count < (options.prime or math.inf)
+
+
+def _sized(scheme: Scheme, workers: int, options: Options) -> Code:
+    """The best code, which may not fit."""
+
+    def fits(grid: Grid) -> bool:
+        return _fits(scheme.code(workers, grid, options), options)
+
+    lengths = scheme.cut.lengths
+    caps = [min(length, workers) for length in lengths]
+    if options.code == "polynomial":
+        caps[1] = 1
+    sparse = scheme.sparse_operand
+    if all(operand.role == "whole" for operand in scheme.outline.operands):
+        grid: Grid = (1,) * len(lengths)
+    elif options.code == "uncoded":
+        if options.blocks not in (None, (workers,)):
+            raise InputError(
+                f"--code uncoded gives each worker one block: drop --blocks, or use --blocks {workers}"
+            )
+        grid = (workers,)
+    elif options.blocks:
+        grid = _given_grid(options.blocks, lengths, options.code, fits)
+    elif options.nonzeros and sparse and sparse.axes == (len(sparse.shape) - 1,):
+        grid = next(
+            filter(fits, zip(range(caps[0], 0, -1))), (1,)
+        )  # d shrinks as m grows, so k may fall again
+    else:
+        grid = _largest_grid(caps, workers, fits)
+    return scheme.code(workers, grid, options)
+
+
+def _given_grid(blocks: Grid, lengths: Sequence[int], name: str, fits: Callable[[Grid], bool]) -> Grid:
+    if name not in GRID_CODES:
+        if len(blocks) > 1:
+            raise InputError(f"--code {name} takes one count of blocks, such as --blocks {math.prod(blocks)}")
+        return blocks
+    if len(blocks) == 1:
+        (total,) = blocks
+        divisors = [n for n in range(1, total + 1) if total % n == 0]
+        pairs = itertools.product(divisors, divisors if name == "entangled" else [1])
+        grids = [(m, q, total // (m * q)) for m, q in pairs if total % (m * q) == 0]
+    elif len(blocks) == (3 if name == "entangled" else 2):
+        grids = [blocks if name == "entangled" else (blocks[0], 1, blocks[1])]
+    else:
+        form = (
+            "rows x inner x columns, such as 2x3x2" if name == "entangled" else "rows x columns, such as 4x4"
+        )
+        raise InputError(f"--code {name} takes --blocks as {form}")
+    usable = [
+        grid for grid in grids if all(count == 1 or n > 1 for count, n in zip(grid, lengths, strict=True))
+    ]
+    if not usable:
+        sizes = " x ".join(map(str, lengths))
+        raise InputError(
+            f"the product is {sizes} (rows x inner x columns): give --blocks a 1 where a length is 1"
+        )
+    return min(usable, key=lambda grid: (not fits(grid), any(map(int.__gt__, grid, lengths)), sum(grid)))
+
+
+def _largest_grid(caps: Sequence[int], workers: int, fits: Callable[[Grid], bool]) -> Grid:
+    """The grid with the most blocks, and among those the squarest. Each direction in turn is the longest."""
+    best: Grid = (1,) * len(caps)
+    for longest, cap in enumerate(caps):
+        ranges = [range(1, min(each, math.isqrt(workers)) + 1) for i, each in enumerate(caps) if i != longest]
+        for others in itertools.product(*ranges):
+
+            def grid(count: int, others: Grid = others, longest: int = longest) -> Grid:
+                return (*others[:longest], count, *others[longest:])
+
+            rest = math.prod(others)
+            counts = range(max((*others, -(-math.prod(best) // rest))), min(cap, workers // rest) + 1)
+            if counts and fits(grid(counts[0])):
+                count = counts[bisect.bisect_left(counts, True, key=lambda count: not fits(grid(count))) - 1]
+                best = max(best, grid(count), key=lambda grid: (math.prod(grid), -sum(grid)))
+    return best
+
+
+def _remedies(scheme: Scheme, workers: int, options: Options) -> Iterator[str]:
+    """Changes that make the job fit. Each has been tried."""
+
+    def works(count: int = workers, **changes: object) -> bool:
+        changed = replace(options, **changes)  # type: ignore[arg-type]
+        return _fits(_sized(scheme, count, changed), changed)
+
+    def first(candidates: range, test: Callable[[int], bool]) -> int | None:
+        index = bisect.bisect_left(candidates, True, key=test)
+        return candidates[index] if index < len(candidates) else None
+
+    least = options.blocks or (1,)
+    margin = _stragglers(options)
+    more = range(workers + 1, MAX_WORKERS + 1)
+    count = first(more, lambda count: works(count, blocks=least, stragglers=margin, prime=None))
+    if count and works(count):
+        yield f"--workers {count}"
+    if options.blocks and works(blocks=None, stragglers=margin):
+        grid = _sized(scheme, workers, replace(options, blocks=None, stragglers=margin)).grid
+        yield "--blocks " + "x".join(map(str, grid[::2] if options.code == "polynomial" else grid))
+    if options.zero_pattern == "sliding" and works(zero_pattern="balanced"):
+        yield "--zero-pattern balanced"
+    if options.nonzeros and (positions := scheme.positions(_sized(scheme, workers, options).grid)):
+        if kept := first(range(1, positions + 1), lambda kept: works(nonzeros=kept)):
+            yield f"--nonzeros {kept}"
+        elif not count and (
+            dense := first(more, lambda n: works(n, blocks=least, stragglers=margin, nonzeros=None))
+        ):
+            yield f"--workers {dense} without --nonzeros"
+    if margin and works(stragglers=0):
+        yield "--stragglers 0"

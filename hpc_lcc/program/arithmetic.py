@@ -1,0 +1,276 @@
+"""Rules for tracing sums, products and powers."""
+
+import functools
+import math
+import operator
+import re
+from collections.abc import Callable, Hashable, Sequence
+from fractions import Fraction
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from hpc_lcc.errors import InputError
+from hpc_lcc.fields.arrays import Kind, as_fractions, kind_of
+from hpc_lcc.program.contraction import contract, stretchable
+from hpc_lcc.program.graph import ONE, Dimensions, Node, in_order
+from hpc_lcc.program.traced import (
+    RULES,
+    TAPE,
+    Traced,
+    as_traced,
+    constant_values,
+    from_values,
+    holds_data,
+    refuse,
+)
+
+Rule = TypeVar("Rule", bound=Callable[..., Any])
+
+
+def rule(*names: Any) -> Callable[[Rule], Rule]:
+    """Register how NumPy functions, or methods given by name, are traced."""
+
+    def register(function: Rule) -> Rule:
+        RULES.update(dict.fromkeys(names, function))
+        return function
+
+    return register
+
+
+def combine(terms: Sequence[tuple[Any, Traced]], shape: Dimensions | None = None) -> Traced:
+    """The sum of rational coefficients times arrays, broadcast to a common shape."""
+    builder = TAPE.get().builder
+    shapes = [term.shape for _, term in terms]
+    shape = _broadcast(*shapes) if shape is None else shape
+    lengths: dict[Hashable, int] = dict(enumerate(shape))
+    placed = [stretchable(builder, (term.node, _last_axes(term, len(shape))), lengths) for _, term in terms]
+    args, labels = zip(*placed, strict=True)
+    node = builder.emit(Node("add", shape, args, labels, tuple(Fraction(factor) for factor, _ in terms)))
+    return Traced(node, max(term.kind for _, term in terms), max(term.degree for _, term in terms))
+
+
+def einstein(terms: Sequence[tuple[Traced, Sequence[Hashable]]], result: Sequence[Hashable]) -> Traced:
+    """The product of arrays with named axes, summed over the names that are not in `result`."""
+    node = contract(TAPE.get().builder, [(term.node, tuple(names)) for term, names in terms], result)
+    return Traced(node, max(term.kind for term, _ in terms), sum(term.degree for term, _ in terms))
+
+
+def promoted(array: Traced, kind: Kind) -> Traced:
+    return Traced(array.node, max(array.kind, kind), array.degree)
+
+
+def _broadcast(*shapes: Dimensions) -> Dimensions:
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        raise InputError(
+            f"mismatched shapes {' and '.join(map(str, shapes))}: they do not broadcast"
+        ) from None
+
+
+def _last_axes(array: Traced, rank: int) -> tuple[int, ...]:
+    return tuple(range(rank - array.ndim, rank))
+
+
+RULES[np.add] = lambda a, b: combine([(1, as_traced(a)), (1, as_traced(b))])
+RULES[np.subtract] = lambda a, b: combine([(1, as_traced(a)), (-1, as_traced(b))])
+RULES[np.negative] = lambda a: combine([(-1, as_traced(a))])
+RULES[np.positive] = RULES[np.copy] = RULES["copy"] = lambda a: promoted(as_traced(a), Kind.INTEGER)
+RULES[np.square] = lambda a: power(a, 2)
+
+
+@rule(np.multiply)
+def multiply(a: Any, b: Any) -> Traced:
+    a, b = as_traced(a), as_traced(b)
+    shape, builder = _broadcast(a.shape, b.shape), TAPE.get().builder
+    for factor, other in ((a, b), (b, a)):
+        node = builder.nodes[factor.node]
+        if node.op == "add" and node.args == (builder.constant(ONE),):  # a plain number is a coefficient
+            return promoted(combine([(node.detail[0], other)], shape), factor.kind)
+    return einstein([(each, _last_axes(each, len(shape))) for each in (a, b)], in_order(len(shape)))
+
+
+@rule(np.true_divide)
+def divide(a: Any, b: Any) -> Traced:
+    if holds_data(b):
+        refuse("division by data")
+    divisor = constant_values(b)
+    if not divisor.all():
+        raise InputError("the function divides by zero")
+    if kind_of(divisor) == Kind.COMPLEX:
+        a = multiply(a, from_values(np.asarray(divisor.conj())))
+        divisor = np.asarray(as_fractions(divisor.real) ** 2 + as_fractions(divisor.imag) ** 2, object)
+    return promoted(multiply(a, from_values(np.asarray(1 / as_fractions(divisor), object))), Kind.REAL)
+
+
+@rule(np.power)
+def power(base: Any, exponent: Any) -> Traced:
+    if holds_data(exponent):
+        refuse("data as an exponent")
+    base, values = as_traced(base), constant_values(exponent)
+    if values.ndim or kind_of(values) == Kind.COMPLEX or values.item() < 0 or values.item() % 1:
+        refuse("an array of exponents" if values.ndim else f"the power {values.item()}")
+    count, builder = int(values.item()), TAPE.get().builder
+    if count == 0:
+        return Traced(
+            builder.add(base.shape, [(1, builder.constant(ONE))]), max(base.kind, kind_of(values)), 0
+        )
+    node = builder.entrywise("power", base.node, count)
+    return Traced(node, max(base.kind, kind_of(values)), max(base.degree, 1) * count)
+
+
+def _part(array: Any, which: str) -> Traced:
+    array = as_traced(array)
+    if array.kind != Kind.COMPLEX:
+        return array.view(array.node) if which == "real" else combine([(0, array)])
+    return Traced(TAPE.get().builder.entrywise("part", array.node, which), Kind.REAL, array.degree, array)
+
+
+RULES[np.real] = RULES["real"] = functools.partial(_part, which="real")
+RULES[np.imag] = RULES["imag"] = functools.partial(_part, which="imag")
+
+
+@rule(np.conjugate, "conj", "conjugate")
+def conjugate(array: Any) -> Traced:
+    array = as_traced(array)
+    return array.real - 1j * array.imag if array.kind == Kind.COMPLEX else +array
+
+
+@rule("astype", np.astype)
+def astype(array: Traced, dtype: Any, copy: bool = True) -> Traced:
+    """Only conversions that lose nothing: arithmetic is exact in any case."""
+    kinds = {"int64": Kind.INTEGER, "object": array.kind, "float64": Kind.REAL, "complex128": Kind.COMPLEX}
+    kind = kinds.get(np.dtype(dtype).name)
+    if kind is None or kind < array.kind:
+        refuse(f"a conversion to {np.dtype(dtype)}, which rounds or wraps")
+    return array if kind == array.kind and not copy else promoted(array, kind)
+
+
+def _reduced_axes(array: Traced, axis: Any) -> tuple[int, ...]:
+    return in_order(array.ndim) if axis is None else normalize_axis_tuple(axis, array.ndim)
+
+
+@rule(np.sum, "sum")
+def total(array: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Traced:
+    array = as_traced(array) if dtype is None else astype(as_traced(array), dtype)
+    axes = _reduced_axes(array, axis)
+    result = einstein(
+        [(array, in_order(array.ndim))], [each for each in range(array.ndim) if each not in axes]
+    )
+    return np.expand_dims(result, axes) if keepdims else result  # type: ignore[return-value]
+
+
+@rule(np.mean, "mean")
+def mean(array: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Traced:
+    array = as_traced(array)
+    count = math.prod(array.shape[each] for each in _reduced_axes(array, axis))
+    return divide(total(array, axis, dtype, keepdims=keepdims), count)
+
+
+@rule(np.var, "var")
+def variance(array: Any, axis: Any = None, *, ddof: int = 0, keepdims: bool = False) -> Traced:
+    """From the sum and the sum of squares, which exact arithmetic can afford, and which can be cut."""
+    array = as_traced(array)
+    count = math.prod(array.shape[each] for each in _reduced_axes(array, axis))
+    squares, sums = (total(each, axis, keepdims=keepdims) for each in (array * array.conj(), array))
+    return ((squares - sums * sums.conj() / count) / (count - ddof)).real
+
+
+@rule(np.prod, "prod")
+def product(array: Any, axis: int | None = None) -> Traced:
+    array = as_traced(array)
+    factors = array.ravel() if axis is None else RULES[np.moveaxis](array, axis, 0)
+    return +functools.reduce(multiply, factors) if len(factors) else total(factors, 0) + 1
+
+
+@rule(np.matmul)
+def matmul(a: Any, b: Any) -> Traced:
+    a, b = as_traced(a), as_traced(b)
+    if not a.ndim or not b.ndim or a.shape[-1] != b.shape[-min(2, b.ndim)]:
+        raise InputError(f"mismatched shapes {a.shape} and {b.shape} in a matrix product")
+    batch = in_order(len(_broadcast(a.shape[:-2], b.shape[:-2])))
+    left, right = (*batch, "row", "inner")[-a.ndim :], (*batch, "inner", "column")[-b.ndim :]
+    result = [*batch, *["row"] * (a.ndim > 1), *["column"] * (b.ndim > 1)]
+    return einstein([(a, left), (b, right if b.ndim > 1 else ["inner"])], result)
+
+
+@rule(np.tensordot)
+def tensordot(a: Any, b: Any, axes: Any = 2) -> Traced:
+    a, b = as_traced(a), as_traced(b)
+    left, right = axes if np.iterable(axes) else (range(-axes, 0), range(axes))
+    left, right = normalize_axis_tuple(left, a.ndim), normalize_axis_tuple(right, b.ndim)
+    if [a.shape[axis] for axis in left] != [b.shape[axis] for axis in right]:
+        raise InputError(f"mismatched shapes {a.shape} and {b.shape} in a dot product")
+    names = [left[right.index(axis)] if axis in right else a.ndim + axis for axis in range(b.ndim)]
+    result = [name for name in [*range(a.ndim), *names] if name not in left]
+    return einstein([(a, in_order(a.ndim)), (b, names)], result)
+
+
+@rule(np.dot, "dot")
+def dot(a: Any, b: Any) -> Traced:
+    a, b = as_traced(a), as_traced(b)
+    return tensordot(a, b, (-1, -min(2, b.ndim))) if a.ndim and b.ndim else multiply(a, b)
+
+
+@rule(np.inner)
+def inner(a: Any, b: Any) -> Traced:
+    a, b = as_traced(a), as_traced(b)
+    return tensordot(a, b, (-1, -1)) if a.ndim and b.ndim else multiply(a, b)
+
+
+RULES[np.outer] = lambda a, b: tensordot(as_traced(a).ravel(), as_traced(b).ravel(), 0)
+RULES[np.vdot] = lambda a, b: dot(conjugate(a).ravel(), as_traced(b).ravel())
+RULES[np.linalg.multi_dot] = lambda arrays: functools.reduce(dot, arrays)
+RULES[np.polyval] = lambda p, x: functools.reduce(lambda value, c: value * x + c, p, 0 * as_traced(x))
+
+
+@rule(np.einsum)
+def einsum(subscripts: Any, *operands: Any, optimize: Any = False) -> Traced:
+    if not isinstance(subscripts, str):
+        raise InputError("give np.einsum its subscripts as text, such as 'ij,jk->ik'")
+    arrays = [as_traced(operand) for operand in operands]
+    left, arrow, right = subscripts.replace(" ", "").replace("...", ".").partition("->")
+
+    def names(term: str, spare: int) -> list[Hashable]:
+        """The axes that an ellipsis stands for are numbered from the right."""
+        return [name for letter in term for name in (range(-spare, 0) if letter == "." else [letter])]
+
+    texts = left.split(",")
+    terms = [(a, names(text, a.ndim - len(text) + 1)) for a, text in zip(arrays, texts, strict=False)]
+    spare = max(sum(isinstance(name, int) for name in axes) for _, axes in terms)
+    result = names(
+        right if arrow else "." + "".join(sorted(c for c in left if c.isalpha() and left.count(c) == 1)),
+        spare,
+    )
+    if (
+        len(texts) != len(arrays)
+        or not all(re.fullmatch(r"[a-zA-Z]*\.?[a-zA-Z]*", text) for text in [*texts, right])
+        or any(
+            len(axes) != a.ndim or len(set(zip(axes, a.shape, strict=True))) > len(set(axes))
+            for a, axes in terms
+        )
+        or len(set(result)) != len(result)
+        or not set(range(-spare, 0)) <= set(result) <= {name for _, axes in terms for name in axes}
+    ):
+        raise InputError(
+            f"einsum {subscripts!r} does not fit the shapes {', '.join(str(a.shape) for a in arrays)}"
+        )
+    value = einstein(terms, result)
+    return arrays[0].view(value.node) if len(arrays) == 1 else value
+
+
+@rule(np.linalg.matrix_power)
+def matrix_power(matrix: Any, n: Any) -> Traced:
+    matrix, n = as_traced(matrix), operator.index(n)
+    if matrix.ndim < 2 or matrix.shape[-1] != matrix.shape[-2]:
+        raise InputError(f"matrix_power needs square matrices, not the shape {matrix.shape}")
+    if n < 0:
+        refuse("a matrix inverse")
+    if n == 0:
+        return 0 * matrix + from_values(np.eye(matrix.shape[-1], dtype=np.int8))
+    result = matrix
+    for bit in f"{n:b}"[1:]:
+        result = result @ result @ matrix if bit == "1" else result @ result
+    return result

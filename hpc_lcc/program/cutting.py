@@ -1,0 +1,186 @@
+"""Cuts a program along one axis, by following that axis through the graph."""
+
+import enum
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from hpc_lcc.program.analysis import depends_on_inputs
+from hpc_lcc.program.graph import BROKEN, Builder, Dimensions, Graph, Node
+from hpc_lcc.program.splitting import Grid, Operand, Output, Split, ancestors, block_shape
+
+
+class Stage(enum.Enum):
+    WHOLE = "has nothing to do with the cut axis"
+    CUT = "has the cut axis, so each block gives a part of it"
+    SUMMED = "sums the cut axis away, so each block gives a term of it"
+    AFTER = "is computed from a sum, after decoding"
+    REARRANGED = "moves joined blocks about, after decoding"
+
+
+@dataclass(frozen=True)
+class AxisCut:
+    graph: Graph
+    length: int
+    stages: tuple[Stage, ...]
+    axes: tuple[int | None, ...]
+    """Where each node has the cut axis."""
+
+    @property
+    def lengths(self) -> Dimensions:
+        return (self.length,)
+
+    @property
+    def is_inner(self) -> bool:
+        """Whether this is the inner axis of a product of two arrays."""
+        pairs = zip(self.graph.nodes, self.stages, strict=True)
+        return any(stage is Stage.SUMMED and len(node.args) == 2 for node, stage in pairs)
+
+    def split(self, grid: Grid) -> Split:
+        padding = -self.length % grid[0]
+        extended, stages, axes = (
+            self._without_padding(padding) if padding else (self.graph, self.stages, self.axes)
+        )
+        nodes, has_data = extended.nodes, depends_on_inputs(extended)
+
+        def on_workers(index: int) -> bool:
+            return stages[index] in (Stage.CUT, Stage.SUMMED) or (
+                stages[index] is Stage.WHOLE and has_data[index]
+            )
+
+        finish, made, frontier = Builder(), {}, []
+        for index in ancestors(extended, extended.outputs, stop=on_workers):
+            if on_workers(index):
+                made[index] = finish.input(len(frontier), nodes[index].shape)
+                frontier.append(index)
+            else:
+                made[index] = finish.emit(
+                    nodes[index]._replace(args=tuple(made[arg] for arg in nodes[index].args))
+                )
+
+        body, blocks, operands = Builder(), {}, []
+        for index in ancestors(extended, frontier):
+            node, shape = nodes[index], block_shape(nodes[index].shape, (axes[index],), grid)
+            if node.op == "input" or (node.op == "constant" and stages[index] is Stage.CUT):
+                blocks[index] = body.input(len(operands), shape)
+                operands.append(
+                    Operand(node.detail, "whole" if axes[index] is None else "cut", (axes[index],), shape)
+                )
+            else:
+                blocks[index] = body.emit(
+                    node._replace(shape=shape, args=tuple(blocks[arg] for arg in node.args))
+                )
+
+        outputs = (
+            Output(
+                "joined" if stages[i] is Stage.CUT else "summed" if stages[i] is Stage.SUMMED else "whole",
+                (axes[i],),
+                body.shape(blocks[i]),
+                nodes[i].shape,
+            )
+            for i in frontier
+        )
+        return Split(
+            grid,
+            tuple(operands),
+            body.graph([blocks[index] for index in frontier]),
+            tuple(outputs),
+            finish.graph([made[output] for output in extended.outputs]),
+        )
+
+    def _without_padding(self, padding: int) -> tuple[Graph, tuple[Stage, ...], tuple[int | None, ...]]:
+        """The program, with what the zeros of the padding add to each sum taken away again.
+
+        Beside each node on the cut axis stands its phantom: its value at one position where every cut input
+        is zero. Where f(0) = 0 the phantom is a zero, and the builder drops the correction.
+        """
+        builder = Builder()
+        made: list[int] = []
+        phantoms: list[int] = []
+        known: dict[int, tuple[Stage, int | None]] = {}
+        for node, stage, axis in zip(self.graph.nodes, self.stages, self.axes, strict=True):
+            index = phantom = builder.emit(node._replace(args=tuple(made[arg] for arg in node.args)))
+            known[index] = stage, axis
+            if stage in (Stage.CUT, Stage.SUMMED):
+                phantom = _phantom(builder, node, axis, [phantoms[arg] for arg in node.args])
+            if stage is Stage.SUMMED:
+                index = builder.add(node.shape, [(1, index), (-padding, phantom)])
+                known.setdefault(index, (Stage.AFTER, None))
+            made.append(index)
+            phantoms.append(phantom)
+        stages, axes = zip(
+            *(known.get(i, (Stage.WHOLE, None)) for i in range(len(builder.nodes))), strict=True
+        )
+        return Graph(tuple(builder.nodes), tuple(made[output] for output in self.graph.outputs)), stages, axes
+
+
+def _phantom(builder: Builder, node: Node, axis: int | None, args: list[int]) -> int:
+    """The node at one padded position. The cut axis stays, with length 1."""
+    shape = tuple(1 if each == axis else length for each, length in enumerate(node.shape))
+    return builder.emit(node._replace(shape=shape, args=tuple(args))) if args else builder.add(shape)
+
+
+def uncut(graph: Graph) -> AxisCut:
+    """The whole program as one block."""
+    count = len(graph.nodes)
+    return AxisCut(graph, 1, (Stage.WHOLE,) * count, (None,) * count)
+
+
+def cuts(graph: Graph) -> Iterator[AxisCut]:
+    """Every axis along which the program can be cut, in the order of the inputs and of their axes."""
+    classes = _AxisClasses(graph)
+    tried = set()
+    for _, index in sorted(graph.inputs().items()):
+        for axis, length in enumerate(graph.nodes[index].shape):
+            if (root := classes.find((index, axis))) not in tried:
+                tried.add(root)
+                if cut := _follow(graph, classes, root, length):
+                    yield cut
+
+
+Place = tuple[int, int]
+"""A node and one of its labels."""
+
+
+class _AxisClasses:
+    """Axes that must be cut together, as a union-find."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._parent: dict[Place, Place] = {}
+        for index, node in enumerate(graph.nodes):
+            for arg, labels in node.operands:
+                for axis, label in enumerate(labels):
+                    if label != BROKEN:
+                        self._parent[self.find((index, label))] = self.find((arg, axis))
+
+    def find(self, place: Place) -> Place:
+        while (parent := self._parent.get(place, place)) != place:
+            self._parent[place] = self._parent.get(parent, parent)
+            place = parent
+        return place
+
+
+def _follow(graph: Graph, classes: _AxisClasses, root: Place, length: int) -> AxisCut | None:
+    stages: list[Stage] = []
+    axes: list[int | None] = []
+    for index, node in enumerate(graph.nodes):
+        labels = [*range(len(node.shape)), *graph.summed(node)]
+        along = [label for label in labels if classes.find((index, label)) == root]
+        stage = _stage(node, along, {stages[arg] for arg in node.args})
+        if stage is None:
+            return None
+        stages.append(stage)
+        axes.append(along[0] if stage is Stage.CUT else None)
+    return AxisCut(graph, length, tuple(stages), tuple(axes))
+
+
+def _stage(node: Node, along: list[int], before: set[Stage]) -> Stage | None:
+    """A node's stage, from its labels on the cut axis and its operands' stages. None if blocks would meet."""
+    if along:
+        made_by_moving = node.op in ("reshape", "window", "take") and along[0] not in node.labels[0]
+        if len(along) > 1 or made_by_moving or not before <= {Stage.WHOLE, Stage.CUT}:
+            return None
+        return Stage.CUT if along[0] < len(node.shape) else Stage.SUMMED
+    if before & {Stage.CUT, Stage.REARRANGED}:  # the axis is broken: more arithmetic would all fall to fusion
+        moves = node.op in ("reshape", "window", "take") or node.is_transpose
+        return Stage.REARRANGED if moves or (node.op == "add" and len(node.args) == 1) else None
+    return Stage.WHOLE if before <= {Stage.WHOLE} else Stage.AFTER

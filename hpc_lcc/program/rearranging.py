@@ -1,0 +1,195 @@
+"""Rules for tracing indices, slices, transposes, reshapes and joins."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from hpc_lcc.errors import InputError
+from hpc_lcc.fields.ring import Array
+from hpc_lcc.program.arithmetic import combine, einstein, rule, total
+from hpc_lcc.program.graph import Dimensions, Runs, in_order
+from hpc_lcc.program.traced import RULES, TAPE, Traced, as_traced, holds_data, refuse, unwrap
+
+
+def _hollow(array: Traced) -> Array:
+    """An array of the same shape that takes no memory, on which NumPy works out shapes and errors."""
+    return np.broadcast_to(np.int8(0), array.shape)
+
+
+def _reshaped(array: Traced, shape: Dimensions) -> Traced:
+    return array.view(TAPE.get().builder.reshape(array.node, shape))
+
+
+def _one_tuple(items: tuple[Any, ...]) -> Any:
+    """Methods take `x.reshape(2, 3)` as well as `x.reshape((2, 3))`."""
+    return items[0] if len(items) == 1 else items or None
+
+
+@rule(np.transpose)
+def transpose(array: Any, axes: Any = None) -> Traced:
+    array = as_traced(array)
+    order = in_order(array.ndim)[::-1] if axes is None else normalize_axis_tuple(axes, array.ndim)
+    if len(order) != array.ndim:
+        raise InputError(f"the axes {axes} do not fit the shape {array.shape}")
+    return array.view(einstein([(array, in_order(array.ndim))], order).node)
+
+
+@rule(np.swapaxes, "swapaxes")
+def swapaxes(array: Traced, axis1: int, axis2: int) -> Traced:
+    order = list(range(array.ndim))
+    order[axis1], order[axis2] = order[axis2], order[axis1]
+    return transpose(array, order)
+
+
+@rule(np.moveaxis)
+def moveaxis(array: Traced, source: Any, destination: Any) -> Traced:
+    return transpose(array, np.moveaxis(np.empty(in_order(array.ndim)), source, destination).shape)
+
+
+@rule(np.reshape)
+def reshape(array: Any, shape: Any, order: str = "C") -> Traced:
+    array = as_traced(array)
+    if order not in ("C", "F"):
+        refuse(f"order={order!r}, which depends on the layout in memory")
+    shape = _hollow(array).reshape(shape).shape
+    return _reshaped(array, shape) if order == "C" else _reshaped(array.T, shape[::-1]).T
+
+
+RULES["T"] = transpose
+RULES["mT"] = RULES[np.matrix_transpose] = lambda array: swapaxes(array, -1, -2)
+RULES["transpose"] = lambda array, *axes: transpose(array, _one_tuple(axes))
+RULES["reshape"] = lambda array, *shape, order="C": reshape(array, _one_tuple(shape), order)
+RULES[np.ravel] = RULES["ravel"] = lambda array, order="C": reshape(array, -1, order)
+RULES["flatten"] = lambda array, order="C": +reshape(array, -1, order)
+RULES[np.squeeze] = RULES["squeeze"] = lambda array, axis=None: reshape(
+    array, _hollow(array).squeeze(axis).shape
+)
+RULES[np.expand_dims] = lambda array, axis: reshape(array, np.expand_dims(_hollow(array), axis).shape)
+RULES[np.shape] = lambda array: as_traced(array).shape
+RULES[np.ndim] = lambda array: as_traced(array).ndim
+RULES[np.size] = lambda array, axis=None: np.size(_hollow(as_traced(array)), axis)
+RULES[np.zeros_like] = lambda array: combine([(0, as_traced(array))])
+RULES[np.ones_like] = lambda array: as_traced(array) ** 0
+
+
+@rule(np.broadcast_to)
+def broadcast_to(array: Any, shape: Any) -> Traced:
+    array = as_traced(array)
+    return array.view(combine([(1, array)], np.broadcast_to(_hollow(array), shape).shape).node)
+
+
+def _window(array: Traced, axis: int, length: int, runs: Runs) -> Traced:
+    shape = (*array.shape[:axis], length, *array.shape[axis + 1 :])
+    moved = [runs if each == axis else None for each in range(array.ndim)]
+    return array.view(TAPE.get().builder.window(array.node, shape, moved))
+
+
+def _take(array: Traced, axis: int, positions: Array) -> Traced:
+    return array.view(TAPE.get().builder.take(array.node, axis, positions))
+
+
+@rule("[]")
+def index(array: Traced, key: Any) -> Traced:
+    items = [_index_item(item) for item in (key if isinstance(key, tuple) else [key])]
+    shape = np.shape(_hollow(array)[tuple(items)])
+    listed = [item for item in items if isinstance(item, np.ndarray)]
+    if listed and (len(listed) > 1 or listed[0].ndim != 1 or any(isinstance(item, int) for item in items)):
+        positions = np.arange(array.size).reshape(array.shape)[tuple(items)]
+        return +_reshaped(_take(reshape(array, -1), 0, np.ravel(positions)), shape)
+
+    axis, named = 0, sum(item is not None and item is not Ellipsis for item in items)
+    for item in items:
+        if item is Ellipsis:
+            axis += array.ndim - named
+        elif item is not None:
+            array = _select(array, axis, item)
+            axis += 1
+    return +_reshaped(array, shape) if listed else _reshaped(array, shape)
+
+
+def _index_item(item: Any) -> Any:
+    if holds_data(item):
+        refuse("data as an index")
+    if item is None or item is Ellipsis or isinstance(item, slice):
+        return item
+    values = np.asarray(item if isinstance(item, range) else unwrap(item))
+    if values.ndim == 0 and values.dtype != bool:
+        return operator.index(values)
+    return values if values.size or values.dtype == bool else values.astype(np.int64)
+
+
+def _select(array: Traced, axis: int, item: int | slice | Array) -> Traced:
+    """Keep some positions of one axis. The axis itself stays."""
+    length = array.shape[axis]
+    if isinstance(item, np.ndarray):
+        return _take(array, axis, np.arange(length)[item])
+    chosen = range(length)[item] if isinstance(item, slice) else range(item % length, item % length + 1)
+    if chosen.step == 1:
+        return _window(array, axis, len(chosen), ((chosen.start, 0, len(chosen)),))
+    return _take(array, axis, np.arange(chosen.start, chosen.stop, chosen.step))
+
+
+@rule(np.take, "take")
+def take(array: Traced, indices: Any, axis: int | None = None) -> Traced:
+    if axis is None:
+        return +array.ravel()[indices]
+    return +array[(*[slice(None)] * normalize_axis_index(axis, array.ndim), indices)]
+
+
+@rule(np.diagonal, "diagonal")
+def diagonal(array: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Traced:
+    array = moveaxis(as_traced(array), (axis1, axis2), (-2, -1))
+    array = array[..., max(-offset, 0) :, max(offset, 0) :]
+    length, outer = min(array.shape[-2:]), in_order(array.ndim - 2)
+    return array.view(einstein([(array[..., :length, :length], (*outer, "i", "i"))], (*outer, "i")).node)
+
+
+@rule(np.trace, "trace")
+def trace(array: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Traced:
+    return total(diagonal(array, offset, axis1, axis2), -1)
+
+
+@rule(np.diag)
+def diag(array: Traced) -> Traced:
+    if array.ndim != 1:
+        return diagonal(array)
+    n = len(array)  # with n zeros after each entry, the entries fall on the diagonal
+    return +_window(array[:, None], 1, n + 1, ((0, 0, 1),)).ravel()[: n * n].reshape(n, n)
+
+
+@rule(np.concatenate)
+def concatenate(arrays: Sequence[Any], axis: int | None = 0) -> Traced:
+    """Halves are padded with zeros and added, so that n arrays cost n log n."""
+    parts = [as_traced(array).ravel() if axis is None else as_traced(array) for array in arrays]
+    axis = normalize_axis_index(axis or 0, parts[0].ndim)
+    if len({(part.ndim, *part.shape[:axis], *part.shape[axis + 1 :]) for part in parts}) > 1:
+        raise InputError(f"mismatched shapes {', '.join(str(part.shape) for part in parts)} cannot be joined")
+    if len(parts) == 1:
+        return +parts[0]
+    left, right = concatenate(parts[: len(parts) // 2], axis), concatenate(parts[len(parts) // 2 :], axis)
+    a, b = left.shape[axis], right.shape[axis]
+    return _window(left, axis, a + b, ((0, 0, a),)) + _window(right, axis, a + b, ((0, a, b),))
+
+
+@rule(np.stack)
+def stack(arrays: Sequence[Any], axis: int = 0) -> Traced:
+    return concatenate([RULES[np.expand_dims](as_traced(array), axis) for array in arrays], axis)
+
+
+@rule(np.vstack)
+def vstack(arrays: Sequence[Any]) -> Traced:
+    return concatenate([part if part.ndim > 1 else part.reshape(1, -1) for part in map(as_traced, arrays)])
+
+
+@rule(np.column_stack)
+def column_stack(arrays: Sequence[Any]) -> Traced:
+    return concatenate([part if part.ndim > 1 else part.reshape(-1, 1) for part in map(as_traced, arrays)], 1)
+
+
+@rule(np.hstack)
+def hstack(arrays: Sequence[Any]) -> Traced:
+    parts = [part if part.ndim else part.ravel() for part in map(as_traced, arrays)]
+    return concatenate(parts, min(1, parts[0].ndim - 1))

@@ -1,0 +1,95 @@
+"""A running bound on the error of a graph that is evaluated in floating point."""
+
+import math
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from hpc_lcc.fields.floats import ROUNDING, largest, sum_rounding
+from hpc_lcc.fields.ring import Array
+from hpc_lcc.program.graph import Graph, Labels, Node
+
+UNDERFLOW = 2.0**-1070
+"""More than one operation, real or complex, can lose to underflow."""
+
+_SLACK = 1 + 2.0**-20
+"""Covers the rounding of the bound's own arithmetic."""
+
+
+class ErrorTracker:
+    """Observes an evaluation, and bounds the largest absolute error of an entry in each value.
+
+    The bounds use the norms of the values that really occur. Those of the `fixed` inputs, which stay the
+    same from run to run, are measured once.
+    """
+
+    def __init__(self, graph: Graph, fixed: Collection[int] = ()) -> None:
+        self._graph = graph
+        self._fixed = {index for number, index in graph.inputs().items() if number in fixed}
+        self._norms: dict[tuple[int, Labels], float] = {}
+        self._errors = [0.0] * len(graph.nodes)
+
+    def start(self, input_errors: Sequence[float]) -> None:
+        self._norms = {key: norm for key, norm in self._norms.items() if key[0] in self._fixed}
+        for number, index in self._graph.inputs().items():
+            self._errors[index] = input_errors[number]
+
+    @property
+    def output_errors(self) -> list[float]:
+        return [self._errors[output] for output in self._graph.outputs]
+
+    def __call__(self, index: int, operands: Sequence[Array], value: Array) -> None:
+        node = self._graph.nodes[index]
+        if node.op != "input":
+            error = _SLACK * self._error(node, operands, value)
+            self._errors[index] = math.inf if math.isnan(error) else error
+
+    def _error(self, node: Node, operands: Sequence[Array], value: Array) -> float:
+        errors = [self._errors[arg] for arg in node.args]
+        if node.op == "constant":
+            return 2 * ROUNDING * largest(value) + UNDERFLOW
+        if node.op == "add":
+            sizes = [self._norm(arg, (), each) for arg, each in zip(node.args, operands, strict=True)]
+            rounding = sum_rounding(len(sizes))
+            terms = zip(node.detail, sizes, errors, strict=True)
+            return sum(
+                abs(c) * (error + rounding * size) + UNDERFLOW * (1 + size) * bool(size + error)
+                for c, size, error in terms
+            )
+        if node.op == "power":
+            size, n = self._norm(node.args[0], (), operands[0]), node.detail
+            slope = n * float(np.float64(size + errors[0]) ** (n - 1))
+            return slope * (errors[0] + 4 * ROUNDING * size) + n * UNDERFLOW * bool(size + errors[0])
+        if node.op == "product" and (len(operands) == 2 or self._graph.summed(node)):
+            return self._product_error(node, operands, errors)
+        return errors[0]
+
+    def _product_error(self, node: Node, operands: Sequence[Array], errors: list[float]) -> float:
+        """By Cauchy and Schwarz on each sum. A plain sum is a product with ones."""
+        terms = math.prod(self._graph.summed(node).values())
+        root = math.sqrt(terms)
+        norms = [
+            self._norm(
+                arg, tuple(axis for axis, label in enumerate(labels) if label >= len(node.shape)), each
+            )
+            for (arg, labels), each in zip(node.operands, operands, strict=True)
+        ]
+        (a, b, *_), (error_a, error_b, *_) = [*norms, root], [*errors, 0.0]
+        carried = root * (error_a * b + error_b * a) + terms * error_a * error_b
+        return carried + sum_rounding(terms) * a * b + terms * UNDERFLOW * bool(a + error_a and b + error_b)
+
+    def _norm(self, index: int, axes: Labels, value: Array) -> float:
+        """The largest Euclidean norm along the given axes."""
+        if (index, axes) not in self._norms:
+            top = self._norm(index, (), value) if axes else largest(value)
+            self._norms[index, axes] = _euclidean(value[0], axes, top) if axes else top
+        return self._norms[index, axes]
+
+
+def _euclidean(value: Array, axes: Labels, top: float) -> float:
+    if not 1e-140 < top < 1e140:  # squares would overflow or vanish
+        return top * math.sqrt(math.prod(value.shape[axis] for axis in axes))
+    every = list(range(value.ndim))
+    kept = [axis for axis in every if axis not in axes]
+    parts = (value.real, value.imag) if value.dtype.kind == "c" else (value,)
+    return math.sqrt(np.max(sum(np.einsum(part, every, part, every, kept) for part in parts)))

@@ -1,0 +1,223 @@
+"""The stand-in for an array that records what the user's function does to it."""
+
+import numbers
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from fractions import Fraction
+from typing import Any, NoReturn
+
+import numpy as np
+
+from hpc_lcc.errors import InputError
+from hpc_lcc.fields.arrays import Kind, as_numbers, field_order, kind_of
+from hpc_lcc.fields.ring import Array
+from hpc_lcc.fields.scaling import survey
+from hpc_lcc.limits import MAX_DEGREE, MAX_NODES
+from hpc_lcc.program.graph import ONE, Builder, Dimensions, Table
+from hpc_lcc.program.marks import Marked
+
+RULES: dict[Any, Callable[..., Any]] = {}
+"""How to trace each NumPy function or ufunc, and each method by its name."""
+
+
+@dataclass
+class Tape:
+    """One tracing in progress."""
+
+    private: bool
+    prime: int | None
+    builder: Builder = field(default_factory=Builder)
+    operations: int = 0
+
+
+TAPE: ContextVar[Tape] = ContextVar("tape")
+
+
+def refuse(what: str) -> NoReturn:
+    raise InputError(
+        f"the function is not a polynomial: it uses {what}. "
+        "Use + - * @, whole powers, division by constants, sums, slices and reshaping"
+    )
+
+
+def _refusal(what: str) -> Callable[..., NoReturn]:
+    return lambda *args, **keywords: refuse(what)
+
+
+class Traced(np.lib.mixins.NDArrayOperatorsMixin):
+    """A node of the graph, with the kind of number that NumPy would give it, and its degree in the inputs."""
+
+    def __init__(self, node: int, kind: Kind, degree: int, view_of: "Traced | None" = None) -> None:
+        self._tape = tape = TAPE.get()
+        tape.operations += 1
+        if tape.operations > MAX_NODES:
+            raise InputError(
+                f"the function is past the limit of {MAX_NODES:,} operations: "
+                "work on whole arrays instead of looping over entries"
+            )
+        if degree > MAX_DEGREE:
+            raise InputError(f"the function's degree is past the limit of {MAX_DEGREE:,}")
+        self._node, self.kind, self.degree = node, kind, degree
+        self._writes: list[None] = view_of._writes if view_of is not None else []  # shared by all views
+        self._seen = len(self._writes)
+
+    @property
+    def node(self) -> int:
+        if self._tape is not TAPE.get(None):
+            raise InputError("the function uses a value that it kept from an earlier run")
+        if self._seen != len(self._writes):
+            raise InputError(
+                "the function changes an array in place and reads another view of it: use x = x + y"
+            )
+        return self._node
+
+    @property
+    def shape(self) -> Dimensions:
+        return self._tape.builder.shape(self._node)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return self._tape.builder.nodes[self._node].size
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype((np.int64, np.float64, np.complex128)[self.kind])
+
+    def view(self, node: int) -> "Traced":
+        """A rearrangement, which in NumPy may share this array's memory."""
+        return Traced(node, self.kind, self.degree, self if self._tape.builder.shape(node) else None)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
+        name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
+        if method != "__call__" or ufunc not in RULES:
+            compares = name.startswith(("less", "greater")) or name.endswith("equal")
+            refuse(f"a comparison ({name}) or branch on data" if compares else name)
+        (target,) = keywords.pop("out", (None,))
+        result = RULES[ufunc](*inputs, **keywords)
+        return result if target is None else _overwrite(target, result)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, keywords: Any) -> Any:
+        if function not in RULES:
+            refuse(f"numpy's {function.__name__}")
+        return RULES[function](*args, **keywords)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        if name in ("T", "mT", "real", "imag"):
+            return RULES[name](self)
+        if name in RULES:
+            return lambda *args, **keywords: RULES[name](self, *args, **keywords)
+        if hasattr(np.ndarray, name):
+            refuse(f".{name}")
+        raise AttributeError(f"an array has no attribute {name!r}")
+
+    def __getitem__(self, key: Any) -> "Traced":
+        return RULES["[]"](self, key)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("a single number has no length")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator["Traced"]:
+        return (self[index] for index in range(len(self)))
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
+        """Single numbers may be gathered by `np.array([a, b])`."""
+        if self.shape:
+            raise InputError(
+                "the function calls np.array or np.asarray on its data, or passes the data to code that does: "
+                "use the argument as it is, and np.stack to join arrays"
+            )
+        holder = np.empty((), object)
+        holder[()] = self
+        return holder
+
+    def __repr__(self) -> str:
+        return f"<traced array of shape {self.shape}>"
+
+    __bool__ = _refusal("a branch on data")
+    __int__ = __float__ = __complex__ = _refusal("data as a Python number (int, float or the math module)")
+    __index__ = _refusal("data as an index or a count")
+    __round__ = _refusal("round")
+    __setitem__ = _refusal("assignment to entries (build the array with np.stack or np.concatenate)")
+
+
+def _overwrite(target: Any, result: Traced) -> Traced:
+    """`target += ...`. Other views of the target are out of date from here on, and refuse to be read."""
+    if not isinstance(target, Traced):
+        raise InputError("the function writes data into a plain array: use x = x + y instead of += or out=")
+    if not target.shape:
+        return result  # NumPy's scalars are immutable
+    if result.shape != target.shape:
+        raise InputError(f"mismatched shapes: {result.shape} cannot be stored in {target.shape}")
+    target._writes.append(None)
+    target._node, target._seen = result.node, len(target._writes)
+    target.kind, target.degree = max(target.kind, result.kind), result.degree
+    return target
+
+
+def unwrap(value: Any) -> Any:
+    """A captured value without its marks. Workers will see it, so under privacy data must be public."""
+    if isinstance(value, Marked) and value.is_public:
+        return value.value
+    value = value.value if isinstance(value, Marked) else value
+    written = isinstance(value, numbers.Number | Traced) and not isinstance(value, np.generic)
+    if TAPE.get().private and not written:
+        raise InputError(
+            f"the function uses a captured {type(value).__name__}, which every worker would see. Pass it as an "
+            "argument to keep it secret, or wrap it in lcc.public(...)"
+        )
+    return value
+
+
+def constant_values(value: Any) -> Array:
+    """The checked numbers of a constant."""
+    value, prime = unwrap(value), TAPE.get().prime
+    if field_order(value) not in (None, prime):
+        raise InputError(
+            f"the function uses a constant over GF({field_order(value)}), which is not the job's field"
+        )
+    values = np.array(as_numbers(value, "a constant in the function"))
+    whole = survey(values, "a constant in the function").step.denominator == 1
+    if prime is not None and (values.dtype.kind == "c" or (values.dtype.kind == "f" and not whole)):
+        raise InputError(f"GF({prime}) has no fractional floats or complex numbers: divide by a whole number")
+    return values
+
+
+def holds_data(value: Any) -> bool:
+    """Whether a value is traced, or is a list or object array with traced items."""
+    if isinstance(value, Marked):
+        return holds_data(value.value)
+    if isinstance(value, np.ndarray) and value.dtype == object:
+        return any(isinstance(item, Traced) for item in value.flat)
+    return any(map(holds_data, value)) if isinstance(value, list | tuple) else isinstance(value, Traced)
+
+
+def as_traced(value: Any) -> Traced:
+    """An operand of any sort as a node."""
+    if isinstance(value, Traced):
+        return value
+    if TAPE.get(None) is None:
+        raise InputError(
+            "a marked value is not an array: pass it to a job, or use it inside the job's function"
+        )
+    if holds_data(value):
+        value = value.value if isinstance(value, Marked) else value
+        value = value.tolist() if isinstance(value, np.ndarray) else value
+        return value if isinstance(value, Traced) else RULES[np.stack](value)
+    return from_values(constant_values(value))
+
+
+def from_values(values: Array) -> Traced:
+    """A constant node. One real number repeated is a multiple of `ONE`, which no cut has to encode."""
+    builder, kind = TAPE.get().builder, kind_of(values)
+    if kind != Kind.COMPLEX and values.size and np.all(values == values.flat[0]):
+        return Traced(builder.add(values.shape, [(Fraction(values.item(0)), builder.constant(ONE))]), kind, 0)
+    return Traced(builder.constant(Table(values)), kind, 0)

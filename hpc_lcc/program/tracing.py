@@ -1,0 +1,73 @@
+"""Runs the user's function once on stand-ins, to get its graph."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from hpc_lcc.errors import InputError
+from hpc_lcc.fields.arrays import Kind
+from hpc_lcc.program import rearranging  # noqa: F401  (with `arithmetic`, it fills the table of rules)
+from hpc_lcc.program.captures import refuse_captured_data
+from hpc_lcc.program.graph import Dimensions, Graph
+from hpc_lcc.program.traced import TAPE, Tape, Traced, as_traced
+
+Function = Callable[..., Any]
+
+
+def argument_names(function: Function, count: int) -> list[str]:
+    """The names under which a function takes `count` inputs."""
+    if not callable(function):
+        raise InputError(f"the function must be callable, not a {type(function).__name__}")
+    if count == 0:
+        raise InputError("a job needs at least one input")
+    try:
+        signature = inspect.signature(function)
+    except ValueError:  # a builtin that does not tell
+        return [f"x{number}" for number in range(count)]
+    try:
+        given = signature.bind(*range(count)).arguments
+    except TypeError as error:
+        takes = ", ".join(signature.parameters)
+        raise InputError(f"the function takes ({takes}), and was given {count} input(s): {error}") from None
+    names = []
+    for name, taken in given.items():
+        names += [f"{name}{number}" for number in range(len(taken))] if isinstance(taken, tuple) else [name]
+    return names
+
+
+def trace(
+    function: Function, inputs: Sequence[tuple[Dimensions, Kind]], *, private: bool, prime: int | None
+) -> tuple[Graph, Kind]:
+    """The function's graph, and the kind of number in its result."""
+    if private:
+        refuse_captured_data(function)
+    tape = Tape(private, prime)
+    token = TAPE.set(tape)
+    try:
+        result = function(
+            *(Traced(tape.builder.input(i, shape), kind, 1) for i, (shape, kind) in enumerate(inputs))
+        )
+        if result is None or isinstance(result, tuple | dict):
+            raise InputError(
+                f"the function returns {'nothing' if result is None else 'several values'}: "
+                "it must return one array (np.stack or np.concatenate joins several)"
+            )
+        result = as_traced(result)
+        return tape.builder.graph([result.node]), result.kind
+    except InputError:
+        raise
+    except Exception as error:
+        if isinstance(error.__cause__, InputError):  # NumPy wraps what an array's conversion raises
+            raise error.__cause__ from None
+        shapes = ", ".join(str(shape) for shape, _ in inputs)
+        raise InputError(
+            f"the function fails on inputs of shape {shapes}: {type(error).__name__}: {error}"
+        ) from error
+    finally:
+        TAPE.reset(token)
+
+
+def result_shape(function: Function, shapes: Sequence[Dimensions]) -> Dimensions:
+    """The shape of the function's result for inputs of the given shapes."""
+    graph, _ = trace(function, [(shape, Kind.INTEGER) for shape in shapes], private=False, prime=None)
+    return graph.nodes[graph.outputs[0]].shape
