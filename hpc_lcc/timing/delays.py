@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from hpc_lcc.errors import InputError
+from hpc_lcc.planning import Plan
 from hpc_lcc.timing.reports import read_report, task_seconds
 
 Seconds = NDArray[np.float64]
@@ -65,6 +66,8 @@ _MODELS: dict[str, tuple[Callable[..., Seconds], tuple[str, ...]]] = {
 }
 _DEFAULT_WORK = "1e9"
 _LONGEST_SECONDS = 1e6
+# A path may hold any character, so a replay takes all the rest of the text.
+_REPLAY = re.compile(r"(?:^|\+)\s*replay:")
 
 SYNTAX = (
     "shifted-exp:SHIFT:MEAN, scaled-exp:SHIFT:MEAN[:WORK], pareto:LEAST:TAIL, slow:FRACTION:SECONDS, "
@@ -92,16 +95,27 @@ class DelayModel:
         return delays
 
 
+def task_work(plan: Plan) -> Seconds:
+    """Each worker's multiply-adds in one lane. The lanes differ from code to code, and from CPU to CPU."""
+    return (
+        np.array([plan.work(worker) for worker in range(1, plan.workers + 1)], float) / plan.arithmetic.lanes
+    )
+
+
 def parse_delay(text: str) -> DelayModel:
     """Read a model such as `shifted-exp:0.1:0.5+fail:0.01`."""
     if not isinstance(text, str):
         raise InputError(f"delay must be text, not {text!r}: use {SYNTAX}")
-    # A path may hold any character, so a replay takes all the rest of the text.
-    drawn, *replayed = re.split(r"(?:^\s*|\+\s*)replay:", text, maxsplit=1)
+    drawn, *replayed = _REPLAY.split(text, maxsplit=1)
     pieces = re.split(r"\+(?=\s*[A-Za-z])", drawn) if drawn or not replayed else []
     terms = [_parse_term(piece.strip()) for piece in pieces if piece.strip() != "none"]
     terms += [partial(_replay, task_seconds(read_report(path))) for path in replayed]
     return DelayModel(text, tuple(terms))
+
+
+def replayed_reports(text: str) -> list[str]:
+    """The files that a model reads."""
+    return _REPLAY.split(text, maxsplit=1)[1:]
 
 
 def _parse_term(text: str) -> Term:

@@ -1,0 +1,95 @@
+"""`hpc-lcc plan --compare`: the codes that can do a job, side by side."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import click
+
+from hpc_lcc.cli.terminal import format_bytes, format_count, format_seconds, print_json, print_table
+from hpc_lcc.options import Options
+from hpc_lcc.timing.compare import Comparison, Entry, compare, is_sparse
+
+_HEADER = ("code", "blocks", "nonzeros", "k", "spare", "bytes to a worker", "multiply-adds", "predicted", "")
+
+
+def print_comparison(
+    f: Callable[..., Any],
+    inputs: Sequence[Any],
+    workers: int,
+    options: Options,
+    delay: str | None,
+    as_json: bool,
+) -> None:
+    comparison = compare(f, inputs, workers, options, delay)
+    rows = [_row(entry) for entry in comparison.entries]
+    verdict = _verdict(comparison)
+    if as_json:
+        codes = [row for row in rows if not row["lacks"]]
+        print_json(
+            {
+                "timing": "simulated",
+                "delay": delay,
+                "cores": comparison.machine.cores,
+                "best": codes[0]["code"],
+                "codes": codes,
+                "baselines": [row for row in rows if row["lacks"]],
+                "infeasible": comparison.refusals,
+                "verdict": verdict,
+            }
+        )
+        return
+    print_table(map(_cells, rows), _HEADER)
+    delays = f"under the delays {delay}" if delay else "with no delays (see --delay)"
+    click.echo(f"\nTimes are simulated, {delays}; {comparison.machine.describe(workers)}.\n{verdict}\n")
+    for code, reason in comparison.refusals.items():
+        click.echo(f"{code} cannot do it: {reason}")
+
+
+def _row(entry: Entry) -> dict[str, Any]:
+    plan, workers = entry.plan, range(1, entry.plan.workers + 1)
+    return {
+        **{
+            key: value
+            for key, value in plan.summary().items()
+            if key in ("code", "blocks", "nonzeros", "threshold")
+        },
+        "spare_workers": plan.spare_workers,
+        "bytes_to_a_worker": max(plan.share_bytes(worker, "query") for worker in workers),
+        "work": max(map(plan.work, workers)),
+        "predicted_seconds": entry.seconds if entry.seconds < math.inf else None,
+        "unfinished_fraction": entry.unfinished,
+        "lacks": list(entry.lacks),
+    }
+
+
+def _cells(row: dict[str, Any]) -> list[object]:
+    remarks = [f"baseline: ignores --{', --'.join(row['lacks'])}"] * bool(row["lacks"])
+    remarks += [f"{row['unfinished_fraction']:.1%} of rounds never finish"] * bool(row["unfinished_fraction"])
+    return [
+        *(row[key] for key in ("code", "blocks", "nonzeros", "threshold", "spare_workers")),
+        format_bytes(row["bytes_to_a_worker"]),
+        format_count(row["work"]),
+        format_seconds(row["predicted_seconds"]) if row["predicted_seconds"] else "never",
+        "; ".join(remarks),
+    ]
+
+
+def _verdict(comparison: Comparison) -> str:
+    best = comparison.best
+    plan = best.plan
+    flags = f"--code {plan.code.name}"
+    flags += f" --blocks {'x'.join(map(str, plan.options.blocks))}" if plan.options.blocks else ""
+    flags += f" --stragglers {plan.options.stragglers}"
+    flags += f" --nonzeros {plan.nonzeros}" if is_sparse(plan) else ""
+    sentences = [f"--code auto takes {flags}."]
+    if plan.code.name == "uncoded":
+        sentences.append("Uncoded wins: coding does not pay here.")
+    elif not is_sparse(plan) and any(is_sparse(entry.plan) for entry in comparison.entries):
+        sentences.append("A dense code wins over the sparse one.")
+    better = [entry for entry in comparison.entries if entry.rank < best.rank]
+    if uncoded := [entry for entry in better if entry.plan.code.name == "uncoded"]:
+        sentences.append(f"Uncoded wins on time, but ignores --{' and --'.join(uncoded[0].lacks)}.")
+    if dense := [entry for entry in better if entry.plan.code.name != "uncoded"]:
+        sentences.append(f"A dense code, {dense[0].plan.code.name}, wins if you drop --nonzeros.")
+    return " ".join(sentences)

@@ -1,0 +1,1 @@
+"""Parameter sweeps from one TOML file: running them, storing their rounds, and drawing their figures."""

@@ -1,0 +1,98 @@
+"""Rounds gathered by point, and points gathered into the panels of a figure."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from hpc_lcc.studies.figures.style import TIMINGS
+from hpc_lcc.studies.folder import Folder
+from hpc_lcc.studies.results import Row
+from hpc_lcc.studies.rows import report_row
+from hpc_lcc.studies.settings import as_text
+
+# Settings that never get an axis or a panel title: they name a line or a panel, or change no round.
+_UNPLOTTED = ("code", "label", "mode", "repeats", "warmup", "check")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The rounds of one point."""
+
+    scheme: str
+    settings: dict[str, Any]
+    swept: dict[str, str]
+    """The settings that the study varies, as text."""
+    rows: list[Row]
+
+    @cached_property
+    def finished(self) -> list[Row]:
+        return [row for row in self.rows if row["status"] == "ok"]
+
+    @property
+    def simulated(self) -> bool:
+        return self.rows[0]["timing"] == "simulated"
+
+
+def study_outcomes(folder: Folder) -> list[Outcome]:
+    """The feasible points that have rounds. Settings come from the spec, which no spreadsheet has touched."""
+    rows = defaultdict(list)
+    for row in folder.rows():
+        if row["status"] != "infeasible":
+            rows[row["point"]].append(row)
+    keys = [key for key in folder.spec.swept if key not in _UNPLOTTED]
+    named = any(point.scheme != point.settings["code"] for point in folder.spec.points)
+    both = named and "code" in folder.spec.swept
+    return [
+        Outcome(
+            f"{point.scheme}, {point.settings['code']}" if both else point.scheme,
+            point.settings,
+            {key: as_text(point.settings.get(key, "default")) or "none" for key in keys},
+            rows[point.name],
+        )
+        for point in folder.spec.points
+        if point.name in rows
+    ]
+
+
+def report_outcome(report: dict[str, Any]) -> Outcome:
+    """A report has the phases of its last round only."""
+    row = report_row(report) | {"status": "ok"}
+    settings = {key: report.get(key) for key in ("workers", "colluders", "delay")}
+    return Outcome(
+        report["code"], settings, {}, [row | {"seconds": seconds} for seconds in report["round_seconds"]]
+    )
+
+
+def varying(outcomes: Collection[Outcome]) -> list[str]:
+    """The swept settings that take several values among these points."""
+    keys = next(iter(outcomes)).swept
+    return [key for key in keys if len({outcome.swept[key] for outcome in outcomes}) > 1]
+
+
+def by_panel(outcomes: Iterable[Outcome], axis: str | None = None) -> dict[str, list[Outcome]]:
+    """Points that differ only in scheme, mode and `axis`, under a title that tells them from the others."""
+    labelled = defaultdict(list)
+    for outcome in outcomes:
+        labelled[outcome.settings.get("label", "")].append(outcome)
+    panels = defaultdict(list)
+    for label, members in labelled.items():
+        keys = [key for key in varying(members) if key != axis]
+        for outcome in members:
+            parts = [label, *(f"{key} = {outcome.swept[key]}" for key in keys)]
+            panels["\n".join(filter(None, parts))].append(outcome)
+    return panels
+
+
+def provenance(outcomes: Collection[Outcome]) -> str:
+    """Where the times came from, and the delay model if there is only one."""
+    kinds = {outcome.rows[0]["timing"] for outcome in outcomes}
+    text = "Times " + "; ".join(words for kind, words in TIMINGS.items() if kind in kinds)
+    delays = {outcome.settings.get("delay") for outcome in outcomes}
+    if len(delays) == 1 and None not in delays:
+        text += f" ({delays.pop()})"
+    if any(outcome.rows[0].get("oversubscribed") == "true" for outcome in outcomes):
+        text += ". Ranks outnumbered cores"
+        text += "" if all(o.rows[0].get("oversubscribed") == "true" for o in outcomes) else " at some points"
+    return text + "."

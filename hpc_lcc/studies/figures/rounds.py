@@ -1,0 +1,76 @@
+"""Inside the points of a study: the tail of the round times, and the phases that make them up."""
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+
+from hpc_lcc.studies.figures import style
+from hpc_lcc.studies.figures.outcomes import Outcome, by_panel, provenance
+from hpc_lcc.studies.figures.scaling import legend_entries
+from hpc_lcc.studies.results import PHASES
+
+_MOST_PANELS = 6
+_PHASE_LOOKS: dict[str, dict] = {
+    "master encodes and sends": {"facecolor": style.ORANGE, "hatch": "////"},
+    "waiting for workers": {"facecolor": style.BLUE},
+    "fusion decodes": {"facecolor": style.SKY, "hatch": "...."},
+    "result returns": {"facecolor": style.PALE},
+}
+
+
+def tails_figure(outcomes: list[Outcome], title: str) -> Figure:
+    """The share of rounds that take a given time or longer. Rounds that failed keep a curve from falling."""
+    groups = _spread(outcomes)
+    shown = [outcome for members in groups.values() for outcome in members]
+    schemes = list(dict.fromkeys(outcome.scheme for outcome in outcomes))
+    figure, axes = style.panels(len(groups), _titled(title, "latency tails"), provenance(shown), height=2.2)
+    for panel, (heading, members) in zip(axes, groups.items(), strict=True):
+        times = [row["seconds"] for outcome in members for row in outcome.finished]
+        factor, unit = style.time_unit(times)
+        for outcome in members:
+            seconds = np.sort([row["seconds"] for row in outcome.finished]) * factor
+            share = 100 * (1 - np.arange(len(seconds)) / len(outcome.rows))
+            look = style.line_style(schemes.index(outcome.scheme)) | style.dashes(outcome.simulated)
+            panel.step(seconds, share, where="pre", markevery=0.25 if len(seconds) > 1 else None, **look)
+        panel.set(title=heading, xlabel=f"Round time ({unit})", ylabel="Rounds this slow or slower (%)")
+        style.logarithmic(panel.yaxis)
+        if max(times) > 20 * min(times) > 0:
+            style.logarithmic(panel.xaxis)
+    entries = legend_entries(shown, schemes)
+    entries.pop("some rounds failed", None)
+    style.legend(figure, entries)
+    return figure
+
+
+def phases_figure(outcomes: list[Outcome], title: str) -> Figure:
+    """The mean round of each scheme. Work that overlaps the master's encoding counts as encoding."""
+    groups = _spread(outcomes)
+    shown = [outcome for members in groups.values() for outcome in members]
+    height = 0.9 + 0.24 * max(map(len, groups.values()))
+    figure, axes = style.panels(
+        len(groups), _titled(title, "phases of a round"), provenance(shown), height, 2
+    )
+    for panel, (heading, members) in zip(axes, groups.items(), strict=True):
+        members = [outcome for outcome in members if outcome.finished]
+        means = np.array(
+            [[[np.mean([row[name] for row in o.finished])] for o in members] for name in PHASES]
+        )[..., 0]
+        factor, unit = style.time_unit(means.sum(axis=0))
+        places, mixed = range(len(members)), len({outcome.simulated for outcome in shown}) > 1
+        for widths, ends, look in zip(means, means.cumsum(axis=0), _PHASE_LOOKS.values(), strict=True):
+            panel.barh(places, widths * factor, 0.7, (ends - widths) * factor, **look)
+        panel.set_yticks(places, [o.scheme + " (simulated)" * (mixed and o.simulated) for o in members])
+        panel.set(title=heading, xlabel=f"Mean time ({unit})", ylim=(len(members) - 0.4, -0.6))
+        panel.grid(False, axis="y")
+    style.legend(figure, {name: Patch(**look) for name, look in _PHASE_LOOKS.items()})
+    return figure
+
+
+def _spread(outcomes: list[Outcome]) -> dict[str, list[Outcome]]:
+    """All the panels that have a finished round or, of too many, some spread from the first to the last."""
+    groups = [item for item in by_panel(outcomes).items() if any(outcome.finished for outcome in item[1])]
+    return dict(groups[round(index)] for index in np.linspace(0, len(groups) - 1, _MOST_PANELS))
+
+
+def _titled(title: str, subject: str) -> str:
+    return f"{title}: {subject}" if title else subject.capitalize()

@@ -1,0 +1,134 @@
+"""The mean time of a round against one swept setting, with confidence bands."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import NullLocator
+
+from hpc_lcc.studies.figures import style
+from hpc_lcc.studies.figures.outcomes import Outcome, by_panel, provenance
+
+_PANELS_A_PAGE = 9
+_RESAMPLES = 400
+_AXES = {
+    "workers": "Workers, P",
+    "blocks": "Blocks, m",
+    "stragglers": "Stragglers survived, S",
+    "colluders": "Colluding workers, t",
+    "adversaries": "Wrong results corrected, A",
+    "nonzeros": "Positions that a share keeps, s",
+    "delay": "Delay model (times in s)",
+    "timeout": "Timeout (s)",
+    "latency": "Network latency (s)",
+    "bandwidth": "Network bandwidth (bytes/s)",
+    "precision": "Precision (bits)",
+}
+
+
+def scaling_figures(outcomes: list[Outcome], key: str, title: str) -> Iterator[tuple[str, Figure]]:
+    """A line for each scheme, and a panel for each choice of the other swept settings."""
+    groups = [
+        (heading, members)
+        for heading, members in by_panel(outcomes, key).items()
+        if len({outcome.swept[key] for outcome in members}) > 1 and any(o.finished for o in members)
+    ]
+    schemes = list(dict.fromkeys(outcome.scheme for outcome in outcomes))
+    name = "scaling" if key == "workers" else f"time-against-{key}"
+    for number, start in enumerate(range(0, len(groups), _PANELS_A_PAGE), 1):
+        page = groups[start : start + _PANELS_A_PAGE]
+        shown = [outcome for _, members in page for outcome in members]
+        caption = f"{provenance(shown)} Bands: 95% confidence of the mean."
+        figure, axes = style.panels(len(page), title or f"Round time against {key}", caption, height=2.7)
+        for panel, (heading, members) in zip(axes, page, strict=True):
+            draw_scaling(panel, members, key, schemes)
+            panel.set_title(heading)
+        style.legend(figure, legend_entries(shown, schemes))
+        yield name if number == 1 else f"{name}-{number}", figure
+
+
+def confidence(seconds: Sequence[float]) -> tuple[float, float, float]:
+    """The mean between its 95% bootstrap limits, which assume no shape: round times are skewed."""
+    random, values = np.random.default_rng(0), np.array(seconds)
+    means = [random.choice(values, len(values)).mean() for _ in range(_RESAMPLES)]
+    low, high = np.quantile(means, (0.025, 0.975))
+    return low, values.mean(), high
+
+
+def draw_scaling(panel: Axes, outcomes: list[Outcome], key: str, schemes: list[str]) -> None:
+    places = _horizontal_axis(panel, key, list(dict.fromkeys(outcome.swept[key] for outcome in outcomes)))
+    lines = defaultdict(list)
+    for outcome in sorted(outcomes, key=lambda outcome: places[outcome.swept[key]]):
+        if outcome.finished:
+            band = confidence([row["seconds"] for row in outcome.finished])
+            partial = len(outcome.finished) < len(outcome.rows)
+            lines[outcome.scheme, outcome.simulated].append((places[outcome.swept[key]], *band, partial))
+    means = [entry[2] for line in lines.values() for entry in line]
+    factor, unit = style.time_unit(means)
+    for (scheme, simulated), line in lines.items():
+        x, low, mean, high, partial = np.array(line).T
+        look = style.line_style(schemes.index(scheme))
+        panel.fill_between(x, low * factor, high * factor, color=look["color"], alpha=0.15, linewidth=0)
+        panel.plot(x, mean * factor, **look, **style.dashes(simulated))
+        panel.plot(x[partial > 0], mean[partial > 0] * factor, **_PARTIAL)
+    panel.set_ylabel(f"Mean round time ({unit})")
+    if max(means) > 8 * min(means) > 0:
+        style.logarithmic(panel.yaxis)
+    else:
+        panel.set_ylim(bottom=0)
+
+
+_PARTIAL: dict = {
+    "marker": "o",
+    "markersize": 11,
+    "markerfacecolor": "none",
+    "color": style.GREY,
+    "linestyle": "",
+}
+
+
+def legend_entries(outcomes: list[Outcome], schemes: list[str]) -> dict[str, Artist]:
+    shown, modes = {outcome.scheme for outcome in outcomes}, {outcome.simulated for outcome in outcomes}
+    finishing = {outcome.scheme for outcome in outcomes if outcome.finished}
+    entries: dict[str, Artist] = {
+        scheme + " (never finished)" * (scheme not in finishing): Line2D(
+            [], [], **style.line_style(index), **style.dashes(modes == {True})
+        )
+        for index, scheme in enumerate(schemes)
+        if scheme in shown
+    }
+    if len(modes) > 1:
+        for name, simulated in (("measured", False), ("simulated", True)):
+            entries[name] = Line2D([], [], color=style.GREY, marker="o", **style.dashes(simulated))
+    if any(0 < len(outcome.finished) < len(outcome.rows) for outcome in outcomes):
+        entries["some rounds failed"] = Line2D([], [], **_PARTIAL)
+    return entries
+
+
+def _horizontal_axis(panel: Axes, key: str, values: list[str]) -> dict[str, float]:
+    """Where each value stands: at its number if all are numbers of one kind, else in the spec's order."""
+    label = _AXES.get(key, key.replace("_", " ").capitalize())
+    percent = all(value.endswith("%") for value in values)
+    try:
+        places = {value: float(value[:-1] if percent else value) for value in values}
+    except ValueError:
+        slanted = sum(map(len, values)) > 30
+        panel.set_xticks(
+            range(len(values)), values, rotation=25 * slanted, ha="right" if slanted else "center"
+        )
+        panel.set_xlabel(label)
+        return dict(zip(values, itertools.count(), strict=False))
+    panel.set_xlabel(label + (" (% of d)" if key == "nonzeros" else " (% of P)") * percent)
+    low, high = min(places.values()), max(places.values())
+    if high >= 8 * low > 0:
+        panel.set_xlim(low / 1.2, high * 1.2)
+        style.logarithmic(panel.xaxis)
+    if len(places) <= 6 and high < 100 * low + 100:
+        panel.set_xticks(list(places.values()), map(style.number, places.values()))
+        panel.xaxis.set_minor_locator(NullLocator())
+    return places

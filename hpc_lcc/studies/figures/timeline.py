@@ -1,0 +1,67 @@
+"""One round, worker by worker: who was used, and who was left behind."""
+
+from typing import Any
+
+from matplotlib.artist import Artist
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+from matplotlib.ticker import MaxNLocator
+
+from hpc_lcc.studies.figures import style
+from hpc_lcc.studies.figures.outcomes import provenance, report_outcome
+
+# A worker's state: its words, its bar, and the mark at the bar's end.
+_STATES: dict[str, tuple[str, dict[str, Any], str]] = {
+    "used": ("used", {"facecolor": style.BLUE}, ""),
+    "spare": ("answered, not needed", {"facecolor": style.SKY, "hatch": "...."}, ""),
+    "wrong": ("wrong, and corrected", {"facecolor": style.PURPLE, "hatch": "xxxx"}, ""),
+    "late": ("left behind", {"facecolor": style.ORANGE, "hatch": "////"}, ">"),
+    "failed": ("raised an error", {"facecolor": style.VERMILION, "hatch": "\\\\\\\\"}, "X"),
+    "dead": ("dead", {"facecolor": style.GREY}, "X"),
+}
+_DELAY: dict[str, Any] = {"facecolor": style.PALE}
+_RESULT: dict[str, Any] = {"color": "black", "linestyle": "--", "linewidth": 1}
+_MOST_LABELS = 40
+
+
+def timeline_figure(report: dict[str, Any]) -> Figure:
+    """A bar runs from a worker's share leaving to its reply arriving, or to the end of the round."""
+    workers, outcome = report["worker_details"], report_outcome(report)
+    end = outcome.rows[-1]["seconds"]
+    factor, unit = style.time_unit([end])
+    title = f"{report['code']}: the result from {len(report['used_workers'])} of {len(workers)} workers"
+    height = 0.7 + 0.17 * min(len(workers), _MOST_LABELS)
+    figure, (panel,) = style.panels(1, title, f"The last round. {provenance([outcome])}", height)
+    entries = draw_timeline(panel, workers, end, factor)
+    panel.set_xlabel(f"Time since the round began ({unit})")
+    style.legend(figure, entries)
+    return figure
+
+
+def draw_timeline(panel: Any, workers: list[dict[str, Any]], end: float, factor: float) -> dict[str, Artist]:
+    """Returns the legend's entries."""
+    entries: dict[str, Artist] = {}
+    for state, (words, look, mark) in _STATES.items():
+        members = [worker for worker in workers if worker["state"] == state]
+        if not members:
+            continue
+        places = [worker["worker"] for worker in members]
+        starts = [(worker.get("sent") or 0.0) * factor for worker in members]
+        stops = [(worker.get("arrived") or end) * factor for worker in members]
+        panel.barh(places, [b - a for a, b in zip(starts, stops, strict=True)], 0.7, starts, **look)
+        entries[words] = Patch(**look)
+        if mark and len(workers) <= _MOST_LABELS:
+            panel.plot([1.025 * end * factor] * len(places), places, mark, color=look["facecolor"])
+    delayed = [worker for worker in workers if worker.get("delay_seconds") and worker.get("arrived")]
+    if delayed:
+        widths = [worker["delay_seconds"] * factor for worker in delayed]
+        starts = [(worker.get("sent") or 0.0) * factor for worker in delayed]
+        panel.barh([worker["worker"] for worker in delayed], widths, 0.3, starts, **_DELAY)
+        entries["injected delay"] = Patch(**_DELAY)
+    panel.axvline(end * factor, **_RESULT)
+    entries["result ready"] = Line2D([], [], **_RESULT)
+    panel.set(ylabel="Worker", xlim=(0, 1.05 * end * factor), ylim=(len(workers) + 0.6, 0.4))
+    panel.yaxis.set_major_locator(MaxNLocator(min(len(workers) + 1, _MOST_LABELS // 2), integer=True))
+    panel.grid(False, axis="y")
+    return entries

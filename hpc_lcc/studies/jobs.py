@@ -1,0 +1,124 @@
+"""The function and the data of a study's points: files beside the spec, or arrays generated from shapes."""
+
+import hashlib
+import math
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import psutil
+
+import hpc_lcc as lcc
+from hpc_lcc.errors import InputError
+from hpc_lcc.files import load_function, load_job, source_files
+from hpc_lcc.files.locations import Location, reading
+from hpc_lcc.options import Options, check_workers
+from hpc_lcc.program.marks import marked
+from hpc_lcc.studies.reference import Reference
+from hpc_lcc.studies.spec import Point
+from hpc_lcc.timing.delays import parse_delay, replayed_reports
+
+_SHAPE = re.compile(r"\d{1,18}P?(x\d{1,18}P?)*:\w+")
+
+
+def input_texts(settings: dict[str, Any]) -> list[str]:
+    """The inputs, with a length such as 500P in a shape multiplied by the workers, for weak scaling."""
+    workers = check_workers(settings["workers"])
+    return [
+        re.sub(r"(\d+)P", lambda match: str(int(match[1]) * workers), text)
+        if _SHAPE.fullmatch(text)
+        else text
+        for text in settings["inputs"]
+    ]
+
+
+def with_query(inputs: list[Any]) -> list[Any]:
+    """The inputs for planning a job whose last input is the query, and whose others stay on the workers."""
+    mark = marked(inputs[-1])
+    return [*inputs[:-1], replace(mark, value=lcc.Query(mark.value.shape, mark.value.dtype))]
+
+
+def check_sources(points: Iterable[Point]) -> dict[str, str]:
+    """Refuse a function, input or delay that cannot be read. Returns a digest of each file that is named.
+
+    Like all of this module, it expects the spec's folder to be the working directory.
+    """
+    sources = {(point.settings["function"], *input_texts(point.settings)) for point in points}
+    names = set()
+    for function, *texts in sorted(sources):
+        load_job(function, texts, shapes=True) if any(map(_SHAPE.fullmatch, texts)) else load_function(
+            function
+        )
+        names.update(source_files(function, [text for text in texts if not _SHAPE.fullmatch(text)]))
+    for delay in {point.settings.get("delay", "none") for point in points}:
+        parse_delay(delay)
+        names.update(replayed_reports(delay))
+    return {name: _digest(Location.parse(name)) for name in sorted(names)}
+
+
+def _digest(location: Location) -> str:
+    with reading(location), location.path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@dataclass(frozen=True)
+class Job:
+    """What decides a point's data and its right answer. Points with equal jobs share both."""
+
+    function: str
+    texts: tuple[str, ...]
+    each: bool
+    prime: int | None
+    bound: Fraction | None
+    resident: bool
+
+    @classmethod
+    def of(cls, settings: dict[str, Any]) -> "Job":
+        options = Options(**{key: settings[key] for key in ("each", "prime", "bound") if key in settings})
+        texts = tuple(input_texts(settings))
+        return cls(
+            settings["function"], texts, options.each, options.prime, options.bound, settings["resident"]
+        )
+
+    @cached_property
+    def loaded(self) -> tuple[Callable[..., Any], list[Any]]:
+        """The function and its inputs, where a shape still stands for itself."""
+        return load_job(self.function, self.texts, shapes=True, each=self.each)
+
+    @cached_property
+    def data(self) -> list[Any]:
+        """The inputs, with the same random entries for every scheme in place of each shape."""
+        return [
+            _generate(value, self.bound, seed) if isinstance(value, lcc.Shape) else value
+            for seed, value in enumerate(self.loaded[1])
+        ]
+
+    def staged(self, inputs: list[Any]) -> list[Any]:
+        return with_query(inputs) if self.resident else inputs
+
+    @cached_property
+    def reference(self) -> Reference:
+        listed = (len(self.texts) - self.resident) * self.each
+        return Reference(self.loaded[0], [marked(each).value for each in self.data], listed, self.prime)
+
+
+def _generate(shape: Any, bound: Fraction | None, seed: int) -> Any:
+    """Uniform within the bound; without one, over an integer type's range, or between -1 and 1."""
+    dtype, random = np.dtype(shape.dtype), np.random.default_rng(seed)
+    if math.prod(shape.shape) * dtype.itemsize > psutil.virtual_memory().available / 2:
+        raise InputError(f"an input of shape {shape.shape} does not fit in memory: simulate this point")
+    if dtype.kind == "b":
+        return random.integers(2, size=shape.shape, dtype=dtype)
+    if dtype.kind in "iu":
+        limits, most = np.iinfo(dtype), 2**64 if bound is None else math.floor(bound)
+        return random.integers(
+            max(limits.min, -most), min(limits.max, most), shape.shape, dtype, endpoint=True
+        )
+    # A grid of 2^-24 keeps the lanes of an exact run few, as they are for measured data.
+    real, imaginary = (random.integers(-(2**23), 2**23, shape.shape) / 2**23 for _ in range(2))
+    scale = 2.0 ** math.floor(math.log2(bound or 1))
+    return (scale * ((real + 1j * imaginary) / 2 if dtype.kind == "c" else real)).astype(dtype)

@@ -1,0 +1,123 @@
+"""The rounds of one point, on real ranks or simulated."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+from hpc_lcc.cluster.plans import this_host
+from hpc_lcc.cluster.rounds import Result, Rounds
+from hpc_lcc.errors import ComputationFailure, InputError
+from hpc_lcc.options import RunOptions, check_workers
+from hpc_lcc.planning import Plan
+from hpc_lcc.planning.arguments import admit
+from hpc_lcc.planning.planner import plan_job
+from hpc_lcc.runtime import Session, open_session, parse_faults
+from hpc_lcc.runtime.session import ClusterLost
+from hpc_lcc.studies.jobs import Job
+from hpc_lcc.studies.results import Row
+from hpc_lcc.studies.rows import delay_seed, plan_row, report_row, trial_row
+from hpc_lcc.studies.settings import MACHINE_OPTIONS, RUN_OPTIONS, job_options
+from hpc_lcc.studies.spec import Point
+from hpc_lcc.timing.compare import options_to_simulate
+from hpc_lcc.timing.delays import parse_delay
+from hpc_lcc.timing.machine import Machine, default_cores
+from hpc_lcc.timing.simulation import SPECULATIVE, simulate
+
+Settings = dict[str, Any]
+
+
+class PointRunner:
+    """Keeps the ranks, the data and the right answer of one point for the next."""
+
+    def __init__(self) -> None:
+        self._session: Session | None = None
+        self._remembered: Callable[[Job], Job] = lru_cache(maxsize=1)(lambda job: job)
+
+    def close(self) -> None:
+        if self._session:
+            self._session.close()
+            self._session = None
+
+    def rounds(self, point: Point, numbers: list[int]) -> Iterator[list[Row]]:
+        """Batches of rows, each as soon as it is known."""
+        settings = point.settings
+        running = RunOptions(**{key: settings[key] for key in RUN_OPTIONS if key in settings})
+        try:
+            job, plan, data = self._plan(settings, running)
+        except InputError as error:
+            yield [{"status": "infeasible", "note": str(error)}]
+            return
+        planned = plan_row(plan)
+        rows = [planned | {"round": number, "delay_seed": delay_seed(point, number)} for number in numbers]
+        if settings["mode"] == "simulated":
+            yield _simulated(settings, running, plan, rows)
+        else:
+            yield from ([row] for row in self._measured(settings, running, job, plan, data, rows))
+
+    def _plan(self, settings: Settings, running: RunOptions) -> tuple[Job, Plan, list[Any]]:
+        keywords, workers = job_options(settings), check_workers(settings["workers"])
+        real = settings["mode"] == "measured"
+        if real and settings["code"] == SPECULATIVE:
+            raise InputError('speculative re-execution can only be simulated: set mode = "simulated"')
+        if parse_faults(running.inject, workers) and not real:
+            raise InputError("faults are injected into real ranks only: simulate with `delay` instead")
+        job = self._remembered(Job.of(settings))
+        f, inputs = job.loaded[0], job.staged(job.data if real else job.loaded[1])
+        machine = Machine(default_cores(workers)) if real else _machine(settings)
+        options = options_to_simulate(f, inputs, workers, keywords, running.delay, machine)
+        plan, data = plan_job(f, inputs, workers, options, host=this_host() if real else None)
+        if real and job.resident:
+            data[-1] = admit(plan.arguments[-1], job.data[-1], plan.options)
+        return job, plan, data
+
+    def _measured(
+        self, settings: Settings, running: RunOptions, job: Job, plan: Plan, data: list[Any], rows: list[Row]
+    ) -> Iterator[Row]:
+        """A failure is a finding only where the point invites one. Any other stops the study."""
+        from hpc_lcc.engine.streaming import staged_inputs
+
+        if self._session is None or self._session.workers != plan.workers:
+            self.close()
+            self._session = open_session(plan.workers)
+        session, summary = self._session, plan.summary()
+        number = session.install(plan, staged_inputs(plan, data, "resident") if job.resident else {})
+        may_fail = running.delay or running.inject or running.timeout or not plan.primes
+
+        def run(options: RunOptions) -> Result:
+            return Rounds(plan, options).run(session, number, data, summary, None)
+
+        for _ in range(settings["warmup"]):
+            with suppress(ComputationFailure):  # the counted rounds will meet it too
+                run(RunOptions(timeout=running.timeout))
+        for row in rows:
+            row["oversubscribed"] = session.info["oversubscribed"]
+            try:
+                result = run(replace(running, seed=row["delay_seed"]))
+            except ComputationFailure as error:
+                if isinstance(error, ClusterLost) or not may_fail:
+                    raise
+                yield row | {"status": "failed", "note": str(error)}
+                continue
+            verdict = (
+                job.reference.check(result.value, result.report["error_bound"]) if settings["check"] else "no"
+            )
+            yield (
+                row | report_row(result.report) | {"status": "ok" if verdict else "wrong", "checked": verdict}
+            )
+        session.release(number)
+        if any(fault.kind == "kill" for fault in parse_faults(running.inject, plan.workers)):
+            self.close()  # the next point gets all its workers
+
+
+def _machine(settings: Settings) -> Machine:
+    return Machine(**{key: settings[key] for key in MACHINE_OPTIONS if key in settings})
+
+
+def _simulated(settings: Settings, running: RunOptions, plan: Plan, rows: list[Row]) -> list[Row]:
+    machine, draws = _machine(settings), [(row["delay_seed"], 0) for row in rows]
+    model, speculative = parse_delay(running.delay or "none"), settings["code"] == SPECULATIVE
+    trials = simulate(plan, model, draws, machine, speculative=speculative, timeout=running.timeout)
+    shared = {"oversubscribed": machine.shared_cores(plan.workers) is not None}
+    return [row | shared | trial_row(trials, index) for index, row in enumerate(rows)]

@@ -1,0 +1,90 @@
+"""The answer that a study's rounds are checked against: the function itself, called on NumPy arrays.
+
+Nothing here is shared with the coded path: no tracing, no residues, no kernels.
+"""
+
+from collections.abc import Callable, Sequence
+from fractions import Fraction
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hpc_lcc.errors import InputError
+
+Array = NDArray[Any]
+
+_ROUNDING = 1e-10
+"""What float64 arithmetic is allowed to lose, relative to the largest entry."""
+
+
+class Reference:
+    """f(*inputs), in machine arithmetic where that settles the matter, and otherwise in Python's numbers."""
+
+    def __init__(self, f: Callable[..., Any], inputs: Sequence[Any], listed: int, prime: int | None) -> None:
+        """The first `listed` inputs list items, and f is applied to each item."""
+        self._f, self._listed, self._prime = f, listed, prime
+        self._inputs = [np.asarray(array) for array in inputs]
+
+    def check(self, value: Array, error_bound: float) -> str | None:
+        """'exact' or 'close' (to rounding, or within the error bound) if the value is right, else None."""
+        if self._machine is not None and (verdict := self._compare(value, self._machine, error_bound)):
+            return verdict
+        # Cancellation can spoil the float64 answer, so only the exact one may call a value wrong.
+        return self._compare(value, self._exact, error_bound)
+
+    def _compare(self, value: Array, expected: Array, error_bound: float) -> str | None:
+        if value.shape != expected.shape:
+            return None
+        if self._prime is not None:
+            expected = np.frompyfunc(self._residue, 1, 1)(expected.astype(object))
+        if value.dtype.kind not in "fc" and not error_bound:
+            return "exact" if np.array_equal(value, expected) else None
+        value, expected = value.astype(complex), expected.astype(complex)
+        allowed = error_bound + _ROUNDING * np.abs(expected).max(initial=0)
+        return "close" if np.all(np.abs(value - expected) <= allowed) else None
+
+    def _residue(self, number: Any) -> int:
+        assert self._prime is not None
+        numerator, denominator = number.as_integer_ratio()
+        return numerator * pow(denominator, -1, self._prime) % self._prime
+
+    @cached_property
+    def _machine(self) -> Array | None:
+        """int64 is right modulo 2^64, and so right outright where float64 finds the same, roughly."""
+        kinds = {array.dtype.kind for array in self._inputs}
+        if "O" in kinds:
+            return None
+        with np.errstate(all="ignore"):
+            rough = self._call(lambda array: array.astype(complex if "c" in kinds else float))
+            whole = self._call(lambda array: array.astype(np.int64)) if kinds <= set("iub") else rough
+            if whole.dtype.kind == "i":
+                return whole if np.all(np.abs(rough - whole) < 2.0**40) else None
+        return rough if self._prime is None and np.isfinite(rough).all() else None
+
+    @cached_property
+    def _exact(self) -> Array:
+        def exactly(array: Array) -> Array:
+            if array.dtype.kind == "c":
+                return array.astype(np.clongdouble)
+            return np.asarray(np.frompyfunc(Fraction, 1, 1)(array.astype(object)))
+
+        if all(array.dtype.kind in "iu" for array in self._inputs):
+            whole = self._call(lambda array: array.astype(object))  # far quicker than fractions
+            if all(isinstance(entry, int) for entry in whole.astype(object).flat):
+                return whole
+        return self._call(exactly)
+
+    def _call(self, convert: Callable[[Array], Array]) -> Array:
+        inputs = [convert(array) for array in self._inputs]
+        listed, shared = inputs[: self._listed], inputs[self._listed :]
+        try:
+            if listed:
+                return np.array([self._f(*items, *shared) for items in zip(*listed, strict=True)])
+            return np.asarray(self._f(*inputs))
+        except Exception as error:
+            raise InputError(
+                f"results cannot be checked, as the function fails on plain arrays ({error!r}): "
+                "mend it, or set `check = false`"
+            ) from None

@@ -1,0 +1,143 @@
+"""The results table: one CSV row for each round, which survives a kill and a trip through a spreadsheet."""
+
+import csv
+import math
+import os
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from hpc_lcc.errors import InputError
+from hpc_lcc.files import replacing, spreadsheet_text
+from hpc_lcc.timing import simulation
+
+FORMAT = 1
+
+Row = dict[str, Any]
+"""Column to cell. Cells of numeric columns are numbers, or None where empty; the others are text."""
+
+STATUSES = ("ok", "wrong", "failed", "infeasible")
+TIMINGS = ("measured", "injected", "simulated")
+PHASES = tuple(f"{phase}_seconds" for phase in simulation.PHASES)
+
+_TIMES = ("seconds", *PHASES)
+_COUNTS = (
+    "threshold",
+    "degree",
+    "planned_blocks",
+    "planned_nonzeros",
+    "positions",
+    "lanes",
+    "bytes_to_workers",
+    "worker_work",
+    "delay_seed",
+)
+_WHOLE = ("round", *_COUNTS, "format")
+_FIRST = ("point", "scheme", "round", "status", "timing", "seconds")
+_LAST = (*_TIMES[1:], "planned_code", *_COUNTS, "checked", "oversubscribed", "note")
+
+
+def columns(settings: Iterable[str]) -> list[str]:
+    """The header. `format` ends every row, so a row that lacks it was cut short."""
+    others = [name for name in settings if name not in (*_FIRST, *_LAST, "format")]
+    return [*_FIRST, *dict.fromkeys(others), *_LAST, "format"]
+
+
+def write_rows(path: Path, header: Sequence[str], rows: Iterable[Row]) -> None:
+    """Replace the table, all or nothing."""
+    with replacing(path) as temporary:
+        append_rows(temporary, header, [dict(zip(header, header, strict=True)), *rows])
+
+
+def append_rows(path: Path, header: Sequence[str], rows: Iterable[Row]) -> None:
+    """Add rows, which are on the disk when this returns."""
+    with path.open("a", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerows([_cell(({"format": FORMAT} | row).get(name)) for name in header] for row in rows)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, str):
+        text = " ".join(value.split())  # a row is one line
+        return text if text[:1].isdigit() else spreadsheet_text(text)  # 75% and 4x4 are no formulas
+    if isinstance(value, float):
+        return f"{value:.9g}"
+    return "" if value is None else str(value).lower()
+
+
+def read_rows(path: Path) -> list[Row]:
+    """The whole rows of a table. A last line that a kill cut short is left out."""
+    # Only free text can hold more than ASCII, and a kill may cut it inside a character.
+    lines = path.read_text(encoding="utf-8-sig", errors="replace").split("\n")
+    start, delimiter, header = _find_header(path, lines)
+    rows = []
+    for number, line in enumerate(lines[start:], start + 1):
+        cells = _split(line, delimiter)
+        row = {name: cell for name, cell in zip(header, cells, strict=False) if name}
+        if not any(cells) or (number == len(lines) and not row.get("format")):
+            continue
+        try:
+            if len(cells) < header.index("format") + 1 or any(cells[len(header) :]):
+                raise ValueError(f"it has {len(cells)} cells, and the header has {len(header)}")
+            rows.append(_parse(row, decimal_comma=delimiter != ","))
+        except ValueError as error:
+            raise InputError(
+                f"{path}, line {number}: {error}. Mend the line, or delete it and run the study again"
+            ) from None
+    return rows
+
+
+def _split(line: str, delimiter: str) -> list[str]:
+    return [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])]
+
+
+def _find_header(path: Path, lines: list[str]) -> tuple[int, str, list[str]]:
+    for number, line in enumerate(lines, 1):
+        for delimiter in ",;\t":
+            header = [name.lower() for name in _split(line, delimiter)] if "point" in line.lower() else []
+            if "point" in header and len(header) > 2:
+                for name in columns(()):
+                    if header.count(name) != 1:
+                        raise InputError(f"{path}, line {number}: the header needs one column `{name}`")
+                return number, delimiter, header
+    raise InputError(f"{path} has no header with a column `point`: if it was edited, save it as CSV in UTF-8")
+
+
+def _parse(row: Row, decimal_comma: bool) -> Row:
+    for name in (*_TIMES, *_WHOLE):
+        row[name] = _number(name, row.get(name, ""), decimal_comma)
+    if row["format"] != FORMAT:
+        raise ValueError(f"its format is {row['format']}, and this version reads format {FORMAT}")
+    for name, choices in (
+        ("status", STATUSES),
+        ("timing", TIMINGS),
+        ("oversubscribed", ("true", "false", "")),
+    ):
+        row[name] = row.get(name, "").lower()
+        if row[name] not in choices:
+            raise ValueError(
+                f"`{name}` is {row[name]!r}, and must be one of {', '.join(filter(None, choices))}"
+            )
+    needed = {"infeasible": (), "failed": ("round",)}.get(row["status"], ("round", "seconds", *PHASES))
+    for name in needed:
+        if row[name] is None:
+            raise ValueError(f"`{name}` is empty")
+    return row
+
+
+def _number(name: str, text: str, decimal_comma: bool) -> float | None:
+    if not text:
+        return None
+    try:
+        value = float(text.replace(",", ".") if decimal_comma else text)
+    except ValueError:
+        value = math.nan
+    if name in _TIMES and 0 <= value < math.inf:
+        return value
+    # 1.000 or 1,000 may be a thousand.
+    if name in _WHOLE and value.is_integer() and not re.fullmatch(r"[1-9]\d{0,2}[.,]000", text):
+        return int(value)
+    raise ValueError(f"`{name}` is {text!r}, and must be a plain number, without units or grouped digits")

@@ -1,0 +1,103 @@
+"""What a spec may set: every option of a job, and the study's own settings."""
+
+import dataclasses
+import difflib
+import math
+from collections.abc import Collection
+from typing import Any
+
+from hpc_lcc.errors import InputError
+from hpc_lcc.options import Options, check_workers, positive_number, split_options
+from hpc_lcc.timing.machine import Machine
+from hpc_lcc.timing.simulation import SPECULATIVE
+
+MAX_REPEATS = 100_000
+
+PLAN_OPTIONS = tuple(field.name for field in dataclasses.fields(Options))
+RUN_OPTIONS = ("delay", "inject", "timeout")
+MACHINE_OPTIONS = tuple(field.name for field in dataclasses.fields(Machine))
+DEFAULTS: dict[str, Any] = {
+    "mode": "measured",
+    "code": "lagrange",
+    "repeats": 10,
+    "warmup": 1,
+    "seed": 0,
+    "check": True,
+    "resident": False,
+    "label": "",
+}
+SETTINGS = tuple(
+    dict.fromkeys(("function", "inputs", "workers", *DEFAULTS, *PLAN_OPTIONS, *RUN_OPTIONS, *MACHINE_OPTIONS))
+)
+
+LISTS = ("inputs", "inject", "public")
+"""Settings whose one value is a list of texts."""
+
+_COUNTS = {"repeats": (1, MAX_REPEATS), "warmup": (0, MAX_REPEATS), "seed": (0, 2**32)}
+_SHARES_OF_WORKERS = ("blocks", "stragglers", "colluders", "adversaries")
+
+
+def check_keys(table: Collection[str], known: Collection[str], place: str) -> None:
+    for key in table:
+        if key not in known:
+            close = difflib.get_close_matches(key.lower().replace("-", "_"), known, n=1)
+            hint = f"did you mean `{close[0]}`?" if close else f"the keys are {', '.join(known)}"
+            raise InputError(f"unknown key `{key}` {place}: {hint}")
+
+
+def check_value(key: str, value: Any) -> Any:
+    """The value, a list if the setting takes one, once it has been found sound on its own."""
+    if key in LISTS and isinstance(value, str):
+        value = [value]
+    try:
+        _check(key, value)
+    except InputError as error:
+        raise InputError(str(error).replace(f"--{key.replace('_', '-')}", f"`{key}`", 1)) from None
+    return value
+
+
+def _check(key: str, value: Any) -> None:
+    def need(valid: object, wanted: str) -> None:
+        if not valid:
+            raise InputError(f"`{key}` must be {wanted}, not {value!r}")
+
+    if key in _COUNTS:
+        least, most = _COUNTS[key]
+        need(type(value) is int and least <= value <= most, f"a whole number from {least} to {most:,}")
+    elif key in ("function", "label", "delay"):
+        need(isinstance(value, str), "text in quotes")
+    elif key in ("check", "resident"):
+        need(isinstance(value, bool), "true or false")
+    elif key == "mode":
+        need(value in ("measured", "simulated"), '"measured" or "simulated"')
+    elif key == "inputs":
+        texts = isinstance(value, list) and value and all(isinstance(text, str) for text in value)
+        need(texts, 'a list of files or shapes, such as ["1000x64:int8"]')
+    elif key == "workers":
+        check_workers(value)
+    elif key in MACHINE_OPTIONS:
+        Machine(**{key: value})
+    elif (key, value) != ("code", SPECULATIVE):
+        split_options(**{key: _of_workers(key, value, 100)})
+
+
+def job_options(settings: dict[str, Any]) -> dict[str, Any]:
+    """The keywords of `plan`, with percentages of the workers turned into counts."""
+    workers = check_workers(settings["workers"])
+    return {key: _of_workers(key, settings[key], workers) for key in PLAN_OPTIONS if key in settings}
+
+
+def _of_workers(key: str, value: Any, workers: int) -> Any:
+    """A percentage is rounded down, but not to zero."""
+    if key not in _SHARES_OF_WORKERS or not isinstance(value, str) or not value.endswith("%"):
+        return value
+    if value[:-1].strip() == "0":
+        return 0
+    return max(1, math.floor(positive_number(f"--{key}", value[:-1]) * workers / 100))
+
+
+def as_text(value: Any) -> str:
+    """A setting as a results cell or a figure shows it."""
+    if isinstance(value, list):
+        return " ".join(map(str, value))
+    return str(value).lower() if isinstance(value, bool) else str(value)

@@ -1,0 +1,129 @@
+"""A study's spec, and the points that it expands to.
+
+A setting stands at the top of the spec, in a scheme, or in a sweep as a list of values. The points are
+every combination of a sweep's values, once for each scheme.
+"""
+
+import itertools
+import json
+import math
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from hpc_lcc.errors import InputError
+from hpc_lcc.studies.settings import DEFAULTS, LISTS, SETTINGS, check_keys, check_value
+
+FORMAT = 1
+MAX_POINTS = 100_000
+
+_SECTIONS = ("format", "title", "sweep", "schemes", "slurm")
+
+Table = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Point:
+    """One job of a study."""
+
+    name: str
+    scheme: str
+    settings: Table
+    """As the spec gives them, over the defaults."""
+
+
+@dataclass(frozen=True)
+class Spec:
+    document: Table
+    """The TOML as read."""
+    points: tuple[Point, ...]
+
+    @property
+    def title(self) -> str:
+        return str(self.document.get("title", ""))
+
+    @property
+    def swept(self) -> list[str]:
+        """The settings that the sweeps name, in the spec's order."""
+        return list(dict.fromkeys(key for sweep in _tables(self.document, "sweep") for key in sweep))
+
+
+def read_spec(path: Path) -> Spec:
+    try:
+        return parse_spec(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+    except OSError as error:
+        raise InputError(f"cannot read the spec {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise InputError(f"the spec {path} is not UTF-8 text: save it with the encoding UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(
+            f"the spec {path} is not valid TOML: {error}. Text needs straight quotes, as in "
+            'nonzeros = "75%", and paths need forward slashes'
+        ) from None
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def parse_spec(document: Table) -> Spec:
+    """Check every key and value, and list the points. Values that only clash make an infeasible point."""
+    check_keys(document, (*SETTINGS, *_SECTIONS), "at the top")
+    if "format" not in document:
+        raise InputError(f"the format is not given: begin the spec with the line `format = {FORMAT}`")
+    if document["format"] != FORMAT:
+        raise InputError(f"the format is {document['format']!r}, and this version reads format {FORMAT}")
+    if not isinstance(document.get("title", ""), str):
+        raise InputError("the title must be text in quotes")
+    common = {key: check_value(key, value) for key, value in document.items() if key in SETTINGS}
+    schemes = _schemes(document)
+    sweeps = [_sweep(table, schemes) for table in _tables(document, "sweep")]
+    if len(schemes) * sum(math.prod(map(len, sweep.values())) for sweep in sweeps) > MAX_POINTS:
+        raise InputError(f"the sweep has more than the limit of {MAX_POINTS:,} points: split the study")
+
+    points: dict[str, Point] = {}
+    for sweep in sweeps:
+        for values in itertools.product(*sweep.values()):
+            for name, scheme in schemes.items():
+                settings = DEFAULTS | common | dict(zip(sweep, values, strict=True)) | scheme
+                point = Point(f"p{len(points) + 1}", name or settings["code"], settings)
+                points.setdefault(json.dumps([name, settings], sort_keys=True), point)
+    for key in ("function", "inputs", "workers"):
+        if any(key not in point.settings for point in points.values()):
+            raise InputError(f"`{key}` is not given: set it at the top of the spec, or in every sweep")
+    return Spec(document, tuple(points.values()))
+
+
+def _tables(document: Table, section: str) -> list[Table]:
+    """`[section]` is one table, and `[[section]]` several."""
+    tables = document.get(section) or {}
+    tables = tables if isinstance(tables, list) else [tables]
+    if not all(isinstance(table, dict) for table in tables):
+        raise InputError(f"`{section}` must be a table: write [[{section}]] on a line, then its settings")
+    return tables
+
+
+def _schemes(document: Table) -> dict[str, Table]:
+    schemes: dict[str, Table] = {}
+    for table in _tables(document, "schemes"):
+        check_keys(table, (*SETTINGS, "name"), "in a scheme")
+        settings = {key: check_value(key, value) for key, value in table.items() if key != "name"}
+        name = str(table.get("name", settings.get("code", "")))
+        if name in schemes or (settings and not name):
+            raise InputError(
+                "each scheme needs a `name` of its own" + (f": {name!r} is used twice" if name else "")
+            )
+        schemes[name] = settings
+    return schemes
+
+
+def _sweep(table: Table, schemes: dict[str, Table]) -> dict[str, list[Any]]:
+    check_keys(table, SETTINGS, "in a sweep")
+    sweep = {}
+    for key, values in table.items():
+        if values == []:
+            example = "[[]]" if key in LISTS else "one value or more"
+            raise InputError(f"the sweep over `{key}` is empty: give it {example}")
+        for name in (name for name, scheme in schemes.items() if key in scheme):
+            raise InputError(f"`{key}` is swept, and also set by the scheme {name!r}: keep one of the two")
+        sweep[key] = [check_value(key, value) for value in (values if isinstance(values, list) else [values])]
+    return sweep

@@ -1,0 +1,158 @@
+"""Every code that can do a job, by predicted time.
+
+A prediction uses only a plan, and costs timed on made-up data. A private plan follows from shapes, types
+and options, so the choice of a code tells workers nothing about the data.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+from hpc_lcc.errors import InputError
+from hpc_lcc.options import CODES, Options
+from hpc_lcc.planning import Plan, make_plan
+from hpc_lcc.timing.delays import parse_delay
+from hpc_lcc.timing.machine import Machine, default_cores
+from hpc_lcc.timing.simulation import SPECULATIVE, simulate
+
+Function = Callable[..., Any]
+
+_TRIALS = 200
+_MORE_SPARE = (8, 4, 2)
+"""Under delays, leaving one worker in so many behind is tried too."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    plan: Plan
+    seconds: float
+    """The mean of the trials that finish; infinite if none does."""
+    unfinished: float
+    """The share of trials that never finish."""
+    lacks: tuple[str, ...]
+    """The options that it does not meet. Such an entry is only a baseline."""
+
+    @property
+    def rank(self) -> tuple[float, float]:
+        return self.unfinished, self.seconds
+
+
+@dataclass(frozen=True)
+class Comparison:
+    entries: list[Entry]
+    """The best first."""
+    refusals: dict[str, str]
+    """Why each of the other codes cannot do the job."""
+    machine: Machine
+
+    @property
+    def best(self) -> Entry:
+        """The best that meets every option."""
+        return next(entry for entry in self.entries if not entry.lacks)
+
+
+def best_plan(f: Function, inputs: Sequence[Any], workers: int, options: Options, delay: str | None) -> Plan:
+    """What code="auto" means."""
+    return compare(f, inputs, workers, options, delay, baselines=False).best.plan
+
+
+def options_to_simulate(
+    f: Function,
+    inputs: Sequence[Any],
+    workers: int,
+    keywords: dict[str, Any],
+    delay: str | None,
+    machine: Machine,
+) -> Options:
+    """The options of the plan behind a code that may also be speculative, or auto on an imagined machine."""
+    if keywords.get("code") == SPECULATIVE:
+        keywords = keywords | {"code": "uncoded", "stragglers": None}
+    options = Options(**keywords)
+    if options.code == "auto":
+        return compare(f, inputs, workers, options, delay, machine, baselines=False).best.plan.options
+    return options
+
+
+def compare(
+    f: Function,
+    inputs: Sequence[Any],
+    workers: int,
+    options: Options,
+    delay: str | None,
+    machine: Machine | None = None,
+    baselines: bool = True,
+) -> Comparison:
+    """Plan the job with each code, and simulate each plan under the same delays."""
+    machine = machine or Machine(default_cores(workers))
+    model = parse_delay(delay or "none")
+    draws = [(0, index) for index in range(_TRIALS if model.terms else 1)]
+    stragglers = int(options.blocks is None) if options.stragglers is None else options.stragglers
+
+    def entry(plan: Plan) -> Entry:
+        summary = simulate(plan, model, draws, machine).summary()
+        unfinished = summary["unfinished_trials"] / len(draws)
+        return Entry(plan, summary["mean_seconds"] or math.inf, unfinished, _lacks(plan, options, stragglers))
+
+    def feasible(variants: Iterator[Options]) -> Iterator[Entry]:
+        for variant in variants:
+            with suppress(InputError):
+                yield entry(make_plan(f, inputs, workers, variant))
+
+    entries, refusals = [], {}
+    for code in CODES:
+        try:
+            plan = make_plan(f, inputs, workers, replace(options, code=code, stragglers=stragglers))
+        except InputError as error:
+            refusals[code] = str(error)
+            continue
+        entries.append(entry(plan))
+        if model.terms and options.blocks is None:
+            safer = min(feasible(_more_spare(plan)), key=lambda found: found.rank, default=entries[-1])
+            entries += [safer] if safer.rank < entries[-1].rank else []
+        if code == "lagrange" and options.nonzeros is None:
+            entries += feasible(_sparse(plan, stragglers))
+    if all(found.lacks for found in entries):
+        raise InputError(f"no code can do this job. With lagrange: {refusals.get('lagrange')}")
+    if baselines:
+        entries += (found for found in feasible(_baselines(options, stragglers)) if found.lacks)
+    return Comparison(sorted(entries, key=lambda found: found.rank), refusals, machine)
+
+
+def is_sparse(plan: Plan) -> bool:
+    return plan.code.zeros is not None
+
+
+def _lacks(plan: Plan, wanted: Options, stragglers: int) -> tuple[str, ...]:
+    """Judged from the plan itself, not from what was asked of the planner."""
+    met = {
+        "stragglers": plan.spare_workers >= stragglers,
+        "adversaries": plan.adversaries >= wanted.adversaries,
+        "colluders": plan.colluders >= wanted.colluders,
+        "nonzeros": plan.options.nonzeros == wanted.nonzeros or wanted.nonzeros is None,
+    }
+    return tuple(name for name, is_met in met.items() if not is_met)
+
+
+def _more_spare(plan: Plan) -> Iterator[Options]:
+    for count in sorted({plan.workers // part for part in _MORE_SPARE}):
+        if count > plan.spare_workers:
+            yield replace(plan.options, stragglers=count)
+
+
+def _sparse(dense: Plan, stragglers: int) -> Iterator[Options]:
+    """The sparsest shares that the spare workers pay for; if the blocks are free, after giving up half."""
+    blocks = dense.blocks if dense.options.blocks else max(1, dense.blocks // 2)
+    zeroed = (dense.spare_workers - stragglers) // max(dense.degree, 1) + dense.blocks - blocks
+    positions = dense.positions or 0
+    if 0 < (zeros := zeroed * positions // dense.workers) < positions:
+        yield replace(dense.options, blocks=(blocks,), nonzeros=positions - zeros)
+
+
+def _baselines(options: Options, stragglers: int) -> Iterator[Options]:
+    """What the job would cost without its protection, and without its limit on a share."""
+    dense = replace(options, nonzeros=None, stragglers=stragglers)
+    yield replace(dense, code="uncoded", blocks=None, stragglers=0, colluders=0, adversaries=0)
+    if options.nonzeros is not None:
+        yield from (replace(dense, code=code) for code in CODES if code != "uncoded")

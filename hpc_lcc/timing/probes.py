@@ -1,0 +1,110 @@
+"""Times the real kernels, on made-up data and one thread.
+
+Each probe takes the best of a few runs in processor time, which other programs hardly disturb.
+"""
+
+import socket
+import threading
+import time
+from collections.abc import Callable
+from fractions import Fraction
+from functools import partial
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from hpc_lcc.codes.polynomials import lagrange_basis, points
+from hpc_lcc.engine.rings import ring_of
+from hpc_lcc.fields.residues import Residues
+from hpc_lcc.fields.ring import Array, Ring
+from hpc_lcc.planning.task import Arithmetic
+
+_RUNS = 5
+_PATIENCE_SECONDS = 0.03
+_ENTRIES = 2**19
+_EXCHANGES = 100
+
+
+def measure(arithmetic: Arithmetic) -> dict[str, float]:
+    """The fields of `Costs`."""
+    lane = ring_of(arithmetic._replace(primes=arithmetic.primes[:1]))
+    with threadpool_limits(1):
+        return _kernels(lane, arithmetic) | _conversions(ring_of(arithmetic)) | _messages()
+
+
+def _seconds(work: Callable[[], object]) -> float:
+    times: list[float] = []
+    while len(times) < 2 or (len(times) < _RUNS and sum(times) < _PATIENCE_SECONDS):
+        started = time.process_time()
+        work()
+        times.append(time.process_time() - started)
+    return min(times)
+
+
+def _filled(ring: Ring, *shape: int) -> Array:
+    return ring.lift(np.random.default_rng(0).integers(-(2**15), 2**15, shape, np.int16))
+
+
+def _kernels(lane: Ring, arithmetic: Arithmetic) -> dict[str, float]:
+    def mixing(sources: int, targets: int) -> float:
+        """For each entry of a target."""
+        rows = _filled(lane, sources + targets, _ENTRIES // targets).swapaxes(0, 1)
+        mix = lane.mixer(_filled(lane, targets, sources))
+        return _seconds(partial(mix, list(rows[:sources]), list(rows[sources:]))) / _ENTRIES
+
+    def weights(count: int) -> float:
+        nodes = points(arithmetic.field, count + 1)
+        with np.errstate(all="ignore"):
+            return _seconds(partial(lagrange_basis, lane, nodes[1:], nodes[:1]))
+
+    square, wide, vector = _filled(lane, 1, 512, 512), _filled(lane, 1, 2048, 2048), _filled(lane, 1, 2048, 1)
+    read = _seconds(partial(lane.matmul, wide, vector)) / wide.size
+    few, many = mixing(4, 4), mixing(32, 32)
+    mix = max(many - few, many / 4) / 28
+    return {
+        "product": _seconds(partial(lane.matmul, square, square)) / 512**3,
+        "read": read,
+        "mix": mix,
+        "write": max(few - 4 * mix, 0.0),
+        "weight": weights(240) / 240**2,
+        "call": weights(2),
+    }
+
+
+def _conversions(ring: Ring) -> dict[str, float]:
+    values = np.random.default_rng(0).integers(-(2**7), 2**7, max(_ENTRIES // ring.lanes**2, 16), np.int16)
+    residues = ring.lift(values)
+    lift = _seconds(partial(ring.lift, values, residues)) / residues.size
+    if not isinstance(ring, Residues):
+        return {"mask": 0.0} | dict.fromkeys(("lift", "join", "join_float", "join_long"), lift)
+    costs = {"lift": lift, "join": _seconds(partial(ring.integers, residues)) / residues.size}
+    costs["mask"] = _seconds(partial(ring.random, residues)) / residues.size
+    some = residues[:, : len(values) // 16]
+    unit = Fraction(1, 2 ** sum(prime.bit_length() for prime in ring.primes))
+    return costs | {
+        "join_float": _seconds(partial(ring.floats, some, unit)) / some.size,
+        "join_long": _seconds(partial(ring.integers, some)) / some.size,
+    }
+
+
+def _messages() -> dict[str, float]:
+    """On one host a message is a copy of its bytes, and a signal that wakes the receiver."""
+    near, far = socket.socketpair()
+
+    def echo() -> None:
+        while signal := far.recv(1):
+            far.send(signal)
+
+    def exchange() -> None:
+        for _ in range(_EXCHANGES):
+            near.send(b"!")
+            near.recv(1)
+
+    receiver = threading.Thread(target=echo, daemon=True)
+    receiver.start()
+    with near:
+        message = _seconds(exchange) / _EXCHANGES
+    receiver.join()
+    far.close()
+    source, target = np.ones((2, 2**24), np.uint8)
+    return {"message": message, "copy": _seconds(partial(np.copyto, target, source)) / source.size}
