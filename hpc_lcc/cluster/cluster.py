@@ -20,8 +20,8 @@ class Cluster:
     """A master, `workers` workers and a fusion rank.
 
     In a plain process it launches and supervises them. Under mpirun or srun it uses the launcher's ranks:
-    rank 0 goes on into the `with` body, and the others serve and then exit. With `eager=False`, a plain process
-    launches nothing until a job has been found sound.
+    rank 0 goes on into the `with` body, and the others serve and then exit. With `eager=False`, a plain
+    process launches nothing until a job has been found sound.
     """
 
     def __init__(self, workers: int | None = None, *, eager: bool = True) -> None:

@@ -64,7 +64,7 @@ class Prepared:
                 sums[number] = self._plain[number] + _counted(argument, data[number])
                 if np.max(abs(sums[number]), initial=0) > argument.magnitude:
                     raise InputError(
-                        f"this update would take {argument.name} past its lifetime bound of {argument.bound}: "
+                        f"this update would take {argument.name} past its bound of {argument.bound}: "
                         "prepare it again with a larger bound"
                     )
         self._session.update(job, staged_inputs(plan, data, "update"))
@@ -97,7 +97,7 @@ class Prepared:
 
 
 def _counted(argument: Argument, values: Any) -> Array:
-    """The real and imaginary parts of admitted values as exact counts of steps, in a type that sums cannot wrap."""
+    """The real and imaginary parts as exact counts of steps, in a type that a sum cannot wrap."""
     values = np.asarray(values)
     parts = np.stack([values.real, values.imag][: max(argument.kind, 1)])
     if parts.dtype.kind == "f":

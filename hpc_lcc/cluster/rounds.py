@@ -4,12 +4,14 @@ import functools
 import json
 import platform
 import time
+import warnings
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from importlib import metadata
 from typing import Any
 
+from hpc_lcc.atomic import check_writable, replacing
 from hpc_lcc.errors import InputError
 from hpc_lcc.fields.ring import Array
 from hpc_lcc.kernels.cpu import kernel_path
@@ -36,8 +38,6 @@ class Rounds:
         self._faults = parse_faults(options.inject, plan.workers)
         self._delays = parse_delay(options.delay) if options.delay else None
         if options.report:
-            from hpc_lcc.atomic import check_writable
-
             check_writable(options.report)
         if options.dump_shares and plan.stream:
             raise InputError(
@@ -66,7 +66,7 @@ class Rounds:
             if total:
                 start = time.perf_counter()
                 value, error = total.finish()
-                phases.update({"decode": time.perf_counter() - start})  # type: ignore[arg-type]
+                phases.update({"decode": time.perf_counter() - start})
             seconds.append(sum(phases.values()))
 
         report = self._report(session, summary, outcome)
@@ -131,10 +131,6 @@ def _versions() -> dict[str, str]:
 
 def _save(path: str, report: dict[str, Any]) -> None:
     """A report that cannot be written must not cost the result."""
-    import warnings
-
-    from hpc_lcc.atomic import replacing
-
     try:
         with replacing(path) as temporary:
             temporary.write_text(json.dumps(report, indent=2) + "\n")

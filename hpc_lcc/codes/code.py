@@ -72,10 +72,11 @@ class Code(ABC):
     def weight_error(self) -> float:
         """In floating point, bounds a weight's error over the same weight computed on magnitudes.
 
-        A weight has two factors for each node, and each factor costs a complex subtraction and product.
+        A weight has two factors for each node, and is a sum over the blocks at most. A factor costs one
+        rounding for its difference, and for its product one more, or less than three if it is complex.
         """
-        zeroed = self.zeros.most_zeroed if self.zeros else 0
-        return 8 * (self.needed + 2 * self.blocks + zeroed + 4) * ROUNDING
+        nodes = max(self.needed, self.blocks + (self.zeros.most_zeroed if self.zeros else 0))
+        return ((4 if self.field == "real" else 8) * (nodes + 3) + self.blocks) * ROUNDING
 
     def alphas(self, workers: Sequence[int]) -> Array:
         """The workers' points."""
@@ -91,14 +92,14 @@ class Code(ABC):
 
     @abstractmethod
     def readout(self, ring: Ring, chosen: Sequence[int], role: str) -> Array:
-        """(lanes, decoded blocks, chosen) weights for an output, from `needed` replies of each group in turn."""
+        """(lanes, decoded blocks, chosen) weights, for `needed` replies of each group in turn."""
 
     def parity(self, ring: Ring, chosen: Sequence[int], others: Sequence[int]) -> Array:
         """(lanes, others, chosen) weights that give what the other workers must have replied."""
         return lagrange_basis(ring, self.alphas(chosen), self.alphas(others))
 
     def choose(self, group: Group, answered: Sequence[int]) -> list[int]:
-        """The replies to decode from, out of a group's in ascending order. In floating point it matters which."""
+        """Which of a group's replies, in ascending order, to decode from. In floating point it matters."""
         if self.field == "exact":
             return list(answered[: group.needed])
         return sorted(answered[i] for i in spread_out(self.alphas(answered), group.needed))

@@ -13,8 +13,8 @@ from hpc_lcc.fields.ring import Array, Ring
 class EntangledCode(Code):
     """A is cut into m x q blocks and B into q x n, which become the coefficients of two polynomials.
 
-    A[i, j] stands at the power j + i q, and B[j, k] at q - 1 - j + k q m. In their product, the coefficient at
-    q - 1 + i q + k q m is block (i, k) of A B. Masks stand from m q n up, above all of those.
+    A[i, j] stands at the power j + i q, and B[j, k] at q - 1 - j + k q m. In their product, the coefficient
+    at q - 1 + i q + k q m is block (i, k) of A B. Masks stand from m q n up, above all of those.
     """
 
     @property

@@ -14,7 +14,7 @@ from hpc_lcc.fields.ring import Array, Ring
 class LagrangeCode(Code):
     """An operand becomes a polynomial g with its m blocks and t masks as the values at the points beta.
 
-    Worker i gets g(alpha_i), and returns f(g(alpha_i)). Interpolating f(g(x)) at the betas gives f of each block.
+    Worker i gets g(alpha_i) and returns f(g(alpha_i)). At the betas, f(g(x)) is f of each block.
     """
 
     @property

@@ -23,7 +23,7 @@ def points(field: str, count: int) -> Array:
 
 
 def spread_out(candidates: Array, count: int, first: int = 1) -> list[int]:
-    """Leja's order: after the `first` few, take the candidate farthest, by product of distances, from those taken."""
+    """Leja's order: after the `first` few, each has the largest product of distances to those before it."""
     taken: list[int] = []
     closeness = np.zeros(len(candidates))
     with np.errstate(divide="ignore"):
@@ -59,7 +59,7 @@ def powers(ring: Ring, targets: Array, exponents: Sequence[int]) -> Array:
 
 
 def coefficient_weights(ring: Ring, nodes: Array, exponents: Sequence[int]) -> Array:
-    """The weights that give a polynomial's coefficients from its values at the nodes: (lanes, exponents, nodes)."""
+    """Weights that give a polynomial's coefficients from its values: (lanes, exponents, nodes)."""
     k = len(nodes)
     if nodes.dtype.kind != "i":  # stable in floating point: go to the roots of unity, then take Fourier sums
         circle = np.exp(2j * np.pi * np.arange(k) / k)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,8 +19,7 @@ from hpc_lcc.program import spans
 from hpc_lcc.program.graph import Dimensions
 
 
-@dataclass(frozen=True, eq=False)
-class Decoded:
+class Decoded(NamedTuple):
     value: Array
     """The result. For one round of a stream: that round's outputs in the ring, flat and side by side."""
     used_workers: list[int]
@@ -95,7 +94,7 @@ class Decoder:
                 return self._finished(values, errors, sorted(chosen), sorted(wrong | self._malformed))
 
     def shortfall(self, pending: Collection[int]) -> str | None:
-        """Why the round cannot be completed even if all the pending workers answer; None if it still may be."""
+        """Why the round must fail even if all the pending workers answer; None if it need not."""
         possible = {*pending, *self._replies} - self._malformed
         for group in self._groups:
             missing = [worker for worker in group.workers if worker not in possible]
@@ -156,7 +155,7 @@ class Decoder:
 
 
 def _in_full(compact: Array, box: spans.Box, shape: Dimensions) -> Array:
-    """Compact replies are values of one polynomial only in the output's own coordinates, with zeros put back."""
+    """Compact replies lie on one polynomial only in the output's own coordinates, with zeros put back."""
     if compact.shape[1:] != shape:
         full = np.zeros((len(compact), *shape), compact.dtype)
         for source, target in spans.copies(list(map(spans.copying, box, spans.everything(shape)))):

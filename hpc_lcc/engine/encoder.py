@@ -10,7 +10,7 @@ from hpc_lcc.planning import Plan
 from hpc_lcc.program.graph import Table
 
 WAVE_BYTES = 1 << 22
-"""Shares are finished in waves of at least this size, so that the first are sent while the rest are encoded."""
+"""Shares are finished in waves of at least this size, so that some are sent while others are encoded."""
 
 MOST_WAVES = 4
 
@@ -22,7 +22,7 @@ class Encoder:
         self._can_keep = [operand.can_keep for operand in self._operands]
 
     def encode(self, stage: str, inputs: Mapping[int, Array], buffers: Mapping[int, Array]) -> Iterator[int]:
-        """Write every byte of each worker's buffer, and yield the worker once that is done. Masks are fresh."""
+        """Write every byte of each worker's buffer, then yield the worker. Masks are fresh each time."""
         plan, workers = self._plan, sorted(buffers)
         views = {worker: plan.task(worker).shares[stage].views(buffers[worker]) for worker in workers}
         numbers = plan.task(1).slots_in(stage)

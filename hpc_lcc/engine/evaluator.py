@@ -56,7 +56,7 @@ def add_update(task: Task, resident: Array, update: Array) -> None:
 
 
 def unpack_share(task: Task, stage: str, buffer: Array) -> dict[str, Array]:
-    """The arrays of a share by name: lanes first, then the operand's own axes, with only the positions sent."""
+    """The arrays of a share by name: lanes first, then the operand's own axes, on the positions sent."""
     slots = [task.slots[number] for number in task.slots_in(stage)]
     views = task.shares[stage].views(buffer) if slots else []
     return {slot.name: slot.from_wire(view) for slot, view in zip(slots, views, strict=False)}

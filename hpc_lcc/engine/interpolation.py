@@ -92,7 +92,7 @@ class Interpolator:
     def _bounds(
         self, replies: Mapping[int, Reply], chosen: Workers, others: Workers, number: int
     ) -> Array | None:
-        """The error of each row: the weights' magnitudes times each reply's own error and its rounding here."""
+        """The error of each row: the weights' magnitudes times each reply's error and rounding."""
         if self._plan.arithmetic.field == "exact":
             return None
         relative = self._plan.code.weight_error + sum_rounding(len(chosen))

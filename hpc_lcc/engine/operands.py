@@ -58,7 +58,7 @@ class OperandEncoder:
         return self._feed.coding.is_plain or 5 * self._sources * self._shape[0] <= 2 * sent
 
     def encode(self, values: Array, shares: Mapping[int, Array], *, keep: bool) -> None:
-        """Fill the workers' shares. With `keep`, `encode_more` fills others from the same blocks and masks."""
+        """Fill the shares. With `keep`, `encode_more` fills others from the same blocks and masks."""
         blocks = self._blocks(values)
         if self._feed.coding.is_plain:
             self._kept = np.empty((self._ring.lanes, *self._shape), self._ring.dtype)

@@ -64,7 +64,7 @@ def to_numbers(plan: Plan, outputs: Sequence[Array]) -> Array:
 
 
 def rounded_input_error(plan: Plan, value: Array) -> float:
-    """With `--precision`: how far the value, with its own rounding, can lie from f of the unrounded inputs."""
+    """With `--precision`: how far the rounded value can lie from f of the unrounded inputs."""
     if not plan.form.error or plan.options.fractions:
         return plan.form.error
     return math.nextafter(plan.form.error + 2 * ROUNDING * largest(value) + UNDERFLOW, math.inf)

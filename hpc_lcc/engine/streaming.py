@@ -58,7 +58,7 @@ class Accumulator:
         needed, folder = entries * plan.arithmetic.entry_bytes + plan.result_bytes, tempfile.gettempdir()
         if needed > max(SPILL_BYTES, shutil.disk_usage(folder).free):
             raise InputError(
-                f"the result fits neither in memory nor in {folder}, where it needs {needed / 2**30:,.1f} GB: "
+                f"the result needs {needed / 2**30:,.1f} GB, and fits neither in memory nor in {folder}: "
                 "set TMPDIR to a larger disk"
             )
         self._totals = [
@@ -107,7 +107,7 @@ class Accumulator:
 
 
 def _empty(shape: Dimensions, dtype: np.dtype[Any]) -> Array:
-    if dtype == object or math.prod(shape) * dtype.itemsize <= SPILL_BYTES:
+    if dtype.hasobject or math.prod(shape) * dtype.itemsize <= SPILL_BYTES:
         return np.empty(shape, dtype)
     with tempfile.TemporaryFile() as file:
         return np.asarray(np.memmap(file, dtype, "w+", shape=shape))

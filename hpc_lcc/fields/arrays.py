@@ -53,13 +53,13 @@ def field_order(value: Any) -> int | None:
     return None if field is None else int(field.order)
 
 
-def has_own_dtype(value: Any) -> bool:
-    """Whether the dtype is the user's choice, and so tells nothing about the values."""
+def own_dtype(value: Any) -> np.dtype[Any] | None:
+    """The dtype, if it is the user's choice and so tells nothing about the values."""
     if isinstance(value, list | tuple):
-        return bool(value) and all(
-            isinstance(item, np.ndarray) and item.dtype == value[0].dtype for item in value
-        )
-    return isinstance(getattr(value, "dtype", None), np.dtype)
+        dtypes = {item.dtype if isinstance(item, np.ndarray) else None for item in value}
+        return dtypes.pop() if len(dtypes) == 1 else None
+    dtype = getattr(value, "dtype", None)
+    return dtype if isinstance(dtype, np.dtype) else None
 
 
 def as_numbers(value: Any, name: str) -> Any:
@@ -71,7 +71,7 @@ def as_numbers(value: Any, name: str) -> Any:
         raise InputError(f"{name} has masked entries: fill them first")
     if hasattr(value, "toarray"):
         value = value.toarray()
-    if not has_own_dtype(value):
+    if own_dtype(value) is None:
         return _from_objects(np.array(_without_fields(value), dtype=object), name)
     if (
         hasattr(value, "chunks")
@@ -96,7 +96,7 @@ def _without_fields(value: Any) -> Any:
 
 def _from_objects(objects: Array, name: str) -> Array:
     """The narrowest array that loses nothing. `np.array` would round [2**63, -1] and [2**53 + 1, 0.5]."""
-    items = [_plain(item, name) for item in objects.flat]
+    items: list[Any] = [_plain(item, name) for item in objects.flat]
     types = set(map(type, items))
     if types <= {int}:
         fits = all(-(2**63) <= item < 2**63 for item in items)

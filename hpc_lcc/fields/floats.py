@@ -90,7 +90,7 @@ class Floats:
 
 
 class Magnitudes(Floats):
-    """Runs a formula on magnitudes, where nothing cancels. Its rounding errors are relative to the outcome."""
+    """Runs a formula on magnitudes, where nothing cancels. Rounding errors are relative to the outcome."""
 
     def __init__(self) -> None:
         super().__init__(np.float64)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hpc_lcc.errors import InputError
-from hpc_lcc.fields.arrays import Kind, as_numbers, field_order, has_own_dtype, kind_of
+from hpc_lcc.fields.arrays import Kind, as_numbers, field_order, kind_of, own_dtype
 from hpc_lcc.fields.scaling import Survey, ceil_log2, in_steps, round_up, survey
 from hpc_lcc.options import Options, positive_number
 from hpc_lcc.program.graph import Dimensions
@@ -140,13 +140,10 @@ def _least(*bounds: Fraction | None) -> Fraction | None:
 
 def _without_looking(argument: Argument, given: Given, options: Options, is_blind: bool) -> Argument:
     """Bound and step from the dtype and the options alone."""
-    name, mark, values, kind = given
-    bound = argument.bound
-    if has_own_dtype(mark.value) and not mark.is_untyped and not (argument.is_updatable and bound):
-        bound = _least(
-            bound,
-            _dtype_bound(mark.value[0].dtype if isinstance(mark.value, list | tuple) else mark.value.dtype),
-        )
+    name, mark, _, kind = given
+    bound, dtype = argument.bound, own_dtype(mark.value)
+    if dtype is not None and not mark.is_untyped and not (argument.is_updatable and bound):
+        bound = _least(bound, _dtype_bound(dtype))
     if kind != Kind.INTEGER and not is_blind:
         bound = bound or Fraction(1)
         step = _grid(bound, options.precision or ASSUMED_FLOAT_BITS)
@@ -202,7 +199,7 @@ def _checked(argument: Argument, values: Any, options: Options) -> Any:
             remedy = "drop --prime" if options.prime else "plan it as floats"
             raise InputError(f"{argument.name} has entries that are not whole numbers: {remedy}")
         raise InputError(
-            f"{argument.name} has digits below its grid of {_text(argument.step)}, which would be rounded away: "
+            f"{argument.name} has digits below its grid of {_text(argument.step)}, which would be lost: "
             "lower --bound, or allow rounding with --precision 64"
         )
     return _for_encoder(argument, values, options)

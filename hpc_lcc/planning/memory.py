@@ -15,7 +15,7 @@ class Host(NamedTuple):
     """The memory that a job may use on each of its hosts."""
 
     memory: int
-    count: int = 1
+    hosts: int = 1
 
 
 class Pressure(NamedTuple):
@@ -29,7 +29,7 @@ class Pressure(NamedTuple):
 
 
 def needs(plan: Plan) -> dict[str, int]:
-    """Bytes of data on each kind of rank. Messages count twice: a slow worker holds on to an earlier round's."""
+    """Bytes of data on each kind of rank. Messages count twice, as a slow worker may hold an older one."""
     entry, split = plan.arithmetic.entry_bytes, plan.split
     share = entry * sum(math.prod(operand.shape) for operand in split.operands)
     reply = entry * sum(math.prod(output.shape) for output in split.outputs)
@@ -54,7 +54,7 @@ def pressure(plan: Plan, host: Host | None) -> Pressure | None:
         return Pressure(who, ranks[who], _for_data(memory, 1))
     if host is None:
         return None
-    neighbours = -(-plan.workers // host.count)
+    neighbours = -(-plan.workers // host.hosts)
     total = ranks["the master"] + ranks["fusion"] + neighbours * ranks["a worker"]
     return Pressure("the ranks of one host", total, _for_data(host.memory, neighbours + 2))
 

@@ -190,7 +190,7 @@ class Plan:
         }
 
     def __repr__(self) -> str:
-        return f"<Plan: {self.code.name}, {self.blocks} block(s), any {self.threshold} of {self.workers} workers>"
+        return f"<Plan {self.code.name}: m = {self.blocks}, k = {self.threshold}, P = {self.workers}>"
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}

@@ -101,9 +101,9 @@ class _Job:
     def _too_large(self, tight: Pressure) -> InputError:
         why = "resident data is not streamed" if self.prepared else "no more rounds would help"
         return InputError(
-            f"the job does not fit in memory: {tight.who} would hold {tight.needs / 2**20:,.1f} MB of data, there is "
-            f"room for {tight.has / 2**20:,.1f} MB, and {why}. Use a larger --memory if there is more, fewer lanes "
-            "(--bound, --precision), or a code with smaller shares and replies (see plan --compare)"
+            f"the job does not fit in memory: {tight.who} would hold {tight.needs / 2**20:,.1f} MB of "
+            f"data, there is room for {tight.has / 2**20:,.1f} MB, and {why}. Use a larger --memory if there "
+            "is more, fewer lanes (--bound, --precision), or a code with smaller messages (plan --compare)"
         )
 
     def _stream(self, cut: AxisCut, rounds: int) -> Stream:
@@ -177,10 +177,10 @@ class _Job:
     def _notes(self, scheme: Scheme, code: Code) -> Iterator[str]:
         options = self.options
         if scheme.outline.operands and all(each.role == "whole" for each in scheme.outline.operands):
-            yield "No axis of this function can be cut, so there is one block, and each worker computes all of it."
+            yield "No axis of this function can be cut, so each worker computes all of it, as one block."
         if options.code == "short-dot" and options.nonzeros is None:
             yield "Without --nonzeros, Short-Dot is the MDS code."
         if options.nonzeros not in (None, Fraction(1)) and code.zeros is None:
             yield "--nonzeros leaves out no position of the sparse axis, so the shares are dense."
         for name in (each.name for each in self.arguments if each.is_assumed):
-            yield f"The floats of {name} are taken to span {ASSUMED_FLOAT_BITS} bits; real data may need other lanes."
+            yield f"The lanes assume that the floats of {name} span {ASSUMED_FLOAT_BITS} bits."

@@ -56,7 +56,7 @@ def _sized(scheme: Scheme, workers: int, options: Options) -> Code:
         return _fits(scheme.code(workers, grid, options), options)
 
     lengths = scheme.cut.lengths
-    caps = [min(length, workers) for length in lengths]
+    caps = [min(length or 1, workers) for length in lengths]
     if options.code == "polynomial":
         caps[1] = 1
     sparse = scheme.sparse_operand
@@ -84,6 +84,8 @@ def _given_grid(blocks: Grid, lengths: Sequence[int], name: str, fits: Callable[
         if len(blocks) > 1:
             raise InputError(f"--code {name} takes one count of blocks, such as --blocks {math.prod(blocks)}")
         return blocks
+    grids: list[Grid]
+    caps = [length or 1 for length in lengths]
     if len(blocks) == 1:
         (total,) = blocks
         divisors = [n for n in range(1, total + 1) if total % n == 0]
@@ -96,15 +98,10 @@ def _given_grid(blocks: Grid, lengths: Sequence[int], name: str, fits: Callable[
             "rows x inner x columns, such as 2x3x2" if name == "entangled" else "rows x columns, such as 4x4"
         )
         raise InputError(f"--code {name} takes --blocks as {form}")
-    usable = [
-        grid for grid in grids if all(count == 1 or n > 1 for count, n in zip(grid, lengths, strict=True))
-    ]
+    usable = [grid for grid in grids if all(count == 1 or n for count, n in zip(grid, lengths, strict=True))]
     if not usable:
-        sizes = " x ".join(map(str, lengths))
-        raise InputError(
-            f"the product is {sizes} (rows x inner x columns): give --blocks a 1 where a length is 1"
-        )
-    return min(usable, key=lambda grid: (not fits(grid), any(map(int.__gt__, grid, lengths)), sum(grid)))
+        raise InputError(f"--code {name} cannot cut a vector sideways: give --blocks a 1 on its side")
+    return min(usable, key=lambda grid: (not fits(grid), any(map(int.__gt__, grid, caps)), sum(grid)))
 
 
 def _largest_grid(caps: Sequence[int], workers: int, fits: Callable[[Grid], bool]) -> Grid:

@@ -78,7 +78,7 @@ RULES[np.add] = lambda a, b: combine([(1, as_traced(a)), (1, as_traced(b))])
 RULES[np.subtract] = lambda a, b: combine([(1, as_traced(a)), (-1, as_traced(b))])
 RULES[np.negative] = lambda a: combine([(-1, as_traced(a))])
 RULES[np.positive] = RULES[np.copy] = RULES["copy"] = lambda a: promoted(as_traced(a), Kind.INTEGER)
-RULES[np.square] = lambda a: power(a, 2)
+RULES[np.square] = lambda a: as_traced(a) ** 2
 
 
 @rule(np.multiply)

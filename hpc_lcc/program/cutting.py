@@ -47,7 +47,7 @@ class AxisCut:
                 stages[index] is Stage.WHOLE and has_data[index]
             )
 
-        finish, made, frontier = Builder(), {}, []
+        finish, made, frontier = Builder(), {}, list[int]()
         for index in ancestors(extended, extended.outputs, stop=on_workers):
             if on_workers(index):
                 made[index] = finish.input(len(frontier), nodes[index].shape)
@@ -57,7 +57,7 @@ class AxisCut:
                     nodes[index]._replace(args=tuple(made[arg] for arg in nodes[index].args))
                 )
 
-        body, blocks, operands = Builder(), {}, []
+        body, blocks, operands = Builder(), {}, list[Operand]()
         for index in ancestors(extended, frontier):
             node, shape = nodes[index], block_shape(nodes[index].shape, (axes[index],), grid)
             if node.op == "input" or (node.op == "constant" and stages[index] is Stage.CUT):

@@ -45,7 +45,7 @@ class Machine:
 def _arranger(
     labels: Labels, shape: Sequence[int], groups: Sequence[Sequence[int]]
 ) -> Callable[[Array], Array]:
-    """Reorders an operand so that each group of labels is one axis. Labels that it lacks count as length 1."""
+    """Reorders an operand so that each group of labels is one axis. Labels that it lacks have length 1."""
     order = [0, *(1 + labels.index(label) for group in groups for label in group if label in labels)]
     sizes = [math.prod(shape[labels.index(label)] for label in group if label in labels) for group in groups]
     return lambda array: array.transpose(order).reshape(len(array), *sizes)

@@ -168,10 +168,8 @@ class Builder:
 
     def _without_zero_terms(self, node: Node) -> Node:
         kept = [i for i, arg in enumerate(node.args) if node.detail[i] and not self.nodes[arg].is_zero]
-        args, labels, detail = (
-            tuple(each[i] for i in kept) for each in (node.args, node.labels, node.detail)
-        )
-        return Node("add", node.shape, args, labels, detail)
+        args, labels = tuple(node.args[i] for i in kept), tuple(node.labels[i] for i in kept)
+        return Node("add", node.shape, args, labels, tuple(node.detail[i] for i in kept))
 
     def _is_idle(self, node: Node) -> bool:
         if node.labels != (in_order(len(node.shape)),):

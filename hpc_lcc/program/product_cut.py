@@ -48,7 +48,7 @@ class ProductCut:
         return tuple(labels.index(label) if label in labels else None for label in self.directions)
 
     def _sides(self, product: Node, grid: Grid) -> list[Operand]:
-        sides = []
+        sides: list[Operand] = []
         for arg, labels in product.operands:
             node, axes = self.graph.nodes[arg], self._axes(labels)
             sides.append(
@@ -76,5 +76,5 @@ def product_cut(graph: Graph) -> ProductCut | None:
     candidates = ({*left} - {*right}, graph.summed(nodes[0]), {*right} - {*left})
     directions = tuple(max(labels, key=lengths.__getitem__, default=None) for labels in candidates)
     return ProductCut(
-        graph, tuple(products), directions, tuple(1 if d is None else lengths[d] for d in directions)
+        graph, tuple(products), directions, tuple(0 if d is None else lengths[d] for d in directions)
     )

@@ -49,7 +49,7 @@ class Cut(Protocol):
 
     @property
     def lengths(self) -> Dimensions:
-        """The length of the axis in each direction."""
+        """The length of the axis in each direction; 0 where there is none."""
 
     def split(self, grid: Grid) -> Split: ...
 
@@ -72,7 +72,7 @@ def pieces(axes: Axes, grid: Grid) -> int:
 def ancestors(
     graph: Graph, nodes: Sequence[int], stop: Callable[[int], bool] = lambda index: False
 ) -> list[int]:
-    """The nodes and all that they are computed from, in order, not looking behind those where `stop` holds."""
+    """The nodes and all that they are computed from, in order, but not behind those where `stop` holds."""
     found = set(nodes)
     for index in reversed(range(len(graph.nodes))):
         if index in found and not stop(index):

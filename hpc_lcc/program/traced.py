@@ -132,7 +132,7 @@ class Traced(np.lib.mixins.NDArrayOperatorsMixin):
         """Single numbers may be gathered by `np.array([a, b])`."""
         if self.shape:
             raise InputError(
-                "the function calls np.array or np.asarray on its data, or passes the data to code that does: "
+                "the function calls np.array or np.asarray on its data, or calls code that does: "
                 "use the argument as it is, and np.stack to join arrays"
             )
         holder = np.empty((), object)
@@ -171,8 +171,8 @@ def unwrap(value: Any) -> Any:
     written = isinstance(value, numbers.Number | Traced) and not isinstance(value, np.generic)
     if TAPE.get().private and not written:
         raise InputError(
-            f"the function uses a captured {type(value).__name__}, which every worker would see. Pass it as an "
-            "argument to keep it secret, or wrap it in lcc.public(...)"
+            f"the function uses a captured {type(value).__name__}, which every worker would see. Pass it "
+            "as an argument to keep it secret, or wrap it in lcc.public(...)"
         )
     return value
 

@@ -1,0 +1,31 @@
+import numpy as np
+from local import gram, integers, matmul, run, same
+
+import hpc_lcc as lcc
+
+
+def test_a_worker_computes_on_its_compact_share_and_returns_its_box():
+    shape = lcc.Shape((1000, 64), "int8")
+    dense = lcc.plan(gram, shape, workers=16, blocks=2)
+    sparse = lcc.plan(gram, shape, workers=16, blocks=2, nonzeros=48)
+    for worker in range(1, 17):
+        assert sparse.share_bytes(worker) * 4 == dense.share_bytes(worker) * 3
+        assert sparse.reply_bytes(worker) * 16 == dense.reply_bytes(worker) * 9
+        assert sparse.work(worker) * 16 == dense.work(worker) * 9
+        assert [node.op for node in sparse.task(worker).graph.nodes] == ["input", "product"]
+
+
+def test_short_dot_sends_each_worker_its_own_entries_of_x():
+    A, x = integers(1, 8, 32), np.arange(32)
+    plan = lcc.plan(matmul, A, x, workers=16, code="short-dot", blocks=4, nonzeros="50%", prime=257)
+    for share in lcc.encode(plan, A, x):
+        kept = [i for start, stop in share.positions["A"][1] for i in range(start, stop)]
+        assert len(kept) == 16
+        assert share.arrays["B"].tolist() == [kept]
+
+
+def test_a_function_that_makes_the_share_dense():
+    X = integers(2, 6, 8)
+    plan = lcc.plan(lambda X: X + 1, X, workers=8, blocks=2, nonzeros=4)
+    assert plan.reply_bytes(1) == 2 * plan.share_bytes(1)
+    assert same(run(lambda X: X + 1, X, blocks=2, nonzeros=4), X + 1)

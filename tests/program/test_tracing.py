@@ -1,0 +1,203 @@
+import functools
+import math
+from fractions import Fraction
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from local import exact, integers, run, same
+
+import hpc_lcc as lcc
+from hpc_lcc.program.library import builtin
+
+X, S, T, V = integers(1, 6, 4), integers(2, 4, 4), integers(3, 3, 6, 4), integers(4, 4)
+
+
+def accumulating(X):
+    total = 0
+    for row in X:
+        total += row * row
+    total *= 3
+    return total
+
+
+@pytest.mark.parametrize(
+    ("function", "inputs"),
+    [
+        (lambda X: -X + (+X) * 2 - 1 - np.square(X) + X**0, [X]),
+        (lambda X, v: (3 - X) * v + v[None, :] - X[:, :1], [X, V]),
+        (lambda X, v: X.dot(v) + np.dot(X, v) + np.inner(X, v), [X, V]),
+        (lambda v, S: v @ S @ v + np.vdot(v, v), [V, S]),
+        (lambda T, S: T @ S + np.dot(T, S), [T, S]),
+        (lambda T: T @ np.swapaxes(T, 1, 2) + T @ T.mT, [T]),
+        (lambda v, T: v @ T.transpose(0, 2, 1), [V, T]),
+        (lambda T, X: np.tensordot(T, X), [T, X]),
+        (lambda T, X: np.tensordot(T, X, ([2, 1], [1, 0])), [T, X]),
+        (lambda X, v: np.outer(X, v), [X, V]),
+        (lambda S: np.linalg.matrix_power(S, 5) + np.linalg.matrix_power(S, 0), [S]),
+        (lambda X, S: np.linalg.multi_dot([X, S, S]), [X, S]),
+        (lambda X: np.trace(X) + X.trace(1) + X.T.trace(-1), [X]),
+        (lambda T: np.diagonal(T, 1, 2, 0), [T]),
+        (lambda v, S: np.diag(v) + np.diag(S), [V, S]),
+        (lambda X: np.einsum("ij,ik->jk", X, X), [X]),
+        (lambda X, S, v: np.einsum("ij,jk,k", X, S, v), [X, S, V]),
+        (lambda S, v: np.einsum("ii,j->ji", S, v), [S, V]),
+        (lambda T, S: np.einsum("...j,jk->k...", T, S), [T, S]),
+        (lambda T, X: np.einsum("...j,...j", T, X), [T, X]),
+        (lambda T: T.sum((0, -1), keepdims=True) + T.sum(), [T]),
+        (lambda X: X.prod(axis=1), [X]),
+        (lambda T: np.moveaxis(T, 0, -1).reshape(4, -1).T, [T]),
+        (lambda X: X.reshape(3, 8, order="F") + X.flatten().reshape((3, 8)), [X]),
+        (lambda T: T[1, ..., None, ::-2] + T[-1, :, 1:3][:, None], [T]),
+        (lambda X: X[[5, 0, 0]][:, [True, False, True, True]], [X]),
+        (lambda T: T[[0, 2], :, [1, 3]] + T[1, :, [0, 1]], [T]),
+        (lambda X: X[4:2].sum() + np.take(X, [1, 7]), [X]),
+        (lambda X, v: np.vstack([X, v, 2 * v]), [X, V]),
+        (lambda X: np.hstack([np.ones((6, 1), int), X]), [X]),
+        (lambda X: np.column_stack([X[:, 0] * X[:, 1], X]), [X]),
+        (lambda v: np.array([v[0] * v[1], v[2], 7]), [V]),
+        (lambda v: np.broadcast_to(v, (3, 4)) + np.ones_like(v) + np.zeros_like(v), [V]),
+        (lambda v: np.squeeze(np.expand_dims(v, 0)), [V]),
+        (lambda X: np.polyval([2, 0, -1], X), [X]),
+        (lambda X: np.arange(6) @ X * len(X) * X.shape[1] * X.ndim * X.size, [X]),
+        (lambda X, v: 7, [X, V]),
+        (accumulating, [X]),
+        (np.add, [X, V]),
+    ],
+)
+def test_each_operation_agrees_with_numpy(function, inputs):
+    value = run(function, *inputs)
+    assert value.dtype == np.int64
+    assert same(value, function(*inputs))
+
+
+@pytest.mark.parametrize(
+    ("function", "reference"),
+    [
+        (lambda X: X.mean(0), lambda X: X.sum(0) * Fraction(1, 6)),
+        (lambda X: X / 3 + 0.1, lambda X: X * Fraction(1, 3) + Fraction(0.1)),
+        (lambda X: X / np.arange(1, 5), lambda X: X * [Fraction(1, n) for n in range(1, 5)]),
+        (lambda X: X.astype(float) ** 2.0, lambda X: X * X),
+        (lambda X: X.var(0, ddof=1), lambda X: ((X - X.sum(0) * Fraction(1, 6)) ** 2).sum(0) / 5),
+        (builtin("poly:1,0.5,1/3"), lambda X: 1 + X * Fraction(1, 2) + X * X * Fraction(1, 3)),
+    ],
+)
+def test_division_and_float_constants_give_float64_rounded_once(function, reference):
+    value = run(function, X)
+    assert value.dtype == np.float64
+    assert same(value, reference(exact(X)).astype(float))
+
+
+def changes_a_view(X):
+    view = X.T
+    view += 1
+    return X
+
+
+def writes_into_an_array(X):
+    total = np.zeros(4)
+    total += X[0]
+    return total
+
+
+def assigns(X):
+    X[0] = 0
+    return X
+
+
+@pytest.mark.parametrize(
+    ("function", "named"),
+    [
+        (abs, "absolute"),
+        (np.exp, "exp"),
+        (lambda X: X if X[0, 0] else -X, "branch on data"),
+        (lambda X: X * (X > 0), "comparison"),
+        (lambda X: 1 / X, "division by data"),
+        (lambda X: X // 2, "floor_divide"),
+        (lambda X: X**-1, "power -1"),
+        (lambda X: X**0.5, "power 0.5"),
+        (lambda X: 2**X, "exponent"),
+        (lambda X: X.max(), "max"),
+        (lambda X: np.linalg.inv(X[:4]), "inv"),
+        (lambda X: math.sqrt(X[0, 0]), "math module"),
+        (lambda X: X[X[0, 0]], "index"),
+        (lambda X: X.astype(np.int8), "int8"),
+        (lambda X: np.asarray(X), "asarray"),
+        (lambda X: X / 0, "zero"),
+        (lambda X: X * np.nan, "NaN"),
+        (lambda X: X @ X, "mismatched shapes"),
+        (lambda X: X + X.T, "mismatched shapes"),
+        (lambda X: np.einsum("ij,jk", X, X), "mismatched shapes"),
+        (lambda X: np.einsum("ii", X), "einsum"),
+        (lambda X: (X, X), "several values"),
+        (lambda X: None, "nothing"),
+        (lambda X: X.nonsense, "nonsense"),
+        (lambda X, Y: X, "takes"),
+        (changes_a_view, "in place"),
+        (writes_into_an_array, "plain array"),
+        (assigns, "assignment"),
+    ],
+)
+def test_what_is_not_a_polynomial_is_refused_by_name(function, named):
+    with pytest.raises(lcc.InputError, match=named):
+        lcc.plan(function, X, workers=8)
+
+
+def endless(x):
+    while True:
+        x = x.T
+
+
+@pytest.mark.parametrize(
+    ("function", "named"),
+    [
+        (lambda x: x ** (10**9), "degree"),
+        (lambda x: np.linalg.matrix_power(x, 10**9), "degree"),
+        (lambda x: (x + 10**40) ** 4000, "bits"),
+        (lambda x: (x * 1e-300) ** 4000, "bits"),
+        (endless, "operations"),
+    ],
+)
+def test_limits_are_refused_before_the_work(function, named):
+    with pytest.raises(lcc.InputError, match=named):
+        lcc.plan(function, S, workers=8)
+
+
+def helper_with_global(x):
+    return x * int(V[0])
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x * V,
+        lambda x: x * int(V[0]),
+        lambda x: helper_with_global(x),
+        (lambda secret: lambda x: x * secret)(np.int64(5)),
+        (lambda secret: lambda x: sum(c * x for c in secret))([3, 4]),
+        (lambda secret: lambda x: x * float(secret.w[0]))(SimpleNamespace(w=V)),
+        lambda x, secret={"w": V}: x * int(secret["w"][0]),
+        functools.partial(lambda secret, x: x * int(secret[0]), V),
+        lambda x: x * np.arange(4),
+        lambda x: x[[0, 2]],
+    ],
+)
+def test_captured_data_is_refused_in_a_private_job(function):
+    with pytest.raises(lcc.InputError, match=r"lcc\.public"):
+        lcc.plan(function, V, workers=8, colluders=1)
+    assert lcc.plan(function, V, workers=8).threshold <= 8
+
+
+def test_captured_data_that_is_public_acts_as_an_array():
+    weights, coefficients = lcc.public(S), lcc.public([2, 3])
+
+    def function(x):
+        return weights.T @ x + x @ (2 * weights[:, 0]) + sum(c * x for c in coefficients) + 4
+
+    assert same(run(function, V, colluders=1), S.T @ V + V @ (2 * S[:, 0]) + 5 * V + 4)
+
+
+@pytest.mark.parametrize("text", ["poly:", "poly:1,,2", "poly:nan", "poly:1/0", "gramm"])
+def test_bad_builtins(text):
+    with pytest.raises(lcc.InputError):
+        builtin(text)
