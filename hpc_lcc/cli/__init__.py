@@ -16,9 +16,11 @@ from hpc_lcc.runtime import launcher_rank
 VERBS = {
     "run": "Compute a function of data files on coded workers.",
     "plan": "Show the threshold, lanes, bytes and work of a job, without running it.",
+    "regress": "Fit a column of a table on the others by exact least squares.",
     "simulate": "Predict a job's time under a delay model, at any number of workers.",
     "study": "Run the parameter sweep that a TOML file describes.",
     "plot": "Draw the figures of a study, or the timeline of a report.",
+    "doctor": "Check MPI, the launcher and the kernels, and run a tiny job.",
 }
 
 

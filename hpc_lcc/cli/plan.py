@@ -62,20 +62,19 @@ def command(
 
 def describe(plan: "Plan") -> Iterator[tuple[str, object]]:
     """The plan as labelled rows."""
-    summary = plan.summary()
     workers = range(1, plan.workers + 1)
-    spare = min(len(group.workers) - group.needed for group in plan.code.groups) - 2 * plan.adversaries
-    yield "code", summary["code"]
+    yield "code", plan.code.name
     yield "workers", plan.workers
-    yield "blocks", summary["blocks"]
+    yield "blocks", "x".join(map(str, plan.code.grid))
     yield "degree", plan.degree
     yield "threshold k", plan.threshold
-    yield "spare workers", spare
+    yield "spare workers", plan.spare_workers
     if plan.colluders:
         yield "colluders", plan.colluders
     if plan.adversaries:
         yield "adversaries", plan.adversaries
-    yield "nonzeros", summary["nonzeros"]
+    if plan.nonzeros != plan.positions:
+        yield "nonzeros", f"{plan.nonzeros} of {plan.positions}"
     yield "lanes", _lanes(plan)
     if plan.rounds > 1:
         yield "rounds", f"{plan.rounds:,}, to stay within --memory; the figures below are for one"

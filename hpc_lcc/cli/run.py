@@ -50,17 +50,17 @@ def summary(report: Mapping[str, Any]) -> str:
     time = format_seconds(statistics.median(seconds))
     time += f" (median of {len(seconds)})" if len(seconds) > 1 else ""
     time += ", with injected faults or delays" if report["timing"] == "injected" else ""
+    streamed = f", streamed in {report['rounds']:,} rounds" if report["rounds"] > 1 else ""
     lines = [
-        f"{report['code']} code, {report['workers']} workers, threshold {report['threshold']}: "
+        f"{report['code']} code, threshold {report['threshold']} of {report['workers']}{streamed}: "
         f"decoded from {name_workers(report['used_workers'])} in {time}"
     ]
-    for state, what in (
-        ("late", "did not wait for"),
-        ("dead", "lost"),
-        ("failed", "did without an answer, after an error, from"),
-    ):
+    for state, what in (("late", "did not wait for"), ("dead", "lost")):
         if found := [detail["worker"] for detail in report["worker_details"] if detail["state"] == state]:
             lines.append(f"{what} {name_workers(found)}")
+    if errors := report["worker_errors"]:
+        cause = errors[0]["traceback"].strip().rpartition("\n")[2]
+        lines.append(f"{name_workers(error['worker'] for error in errors)} failed: {cause}")
     if report["wrong_workers"]:
         lines.append(f"corrected wrong results from {name_workers(report['wrong_workers'])}")
     if report["error_bound"]:

@@ -43,7 +43,7 @@ def parse_number(cell: str, mark: str = ".", exact: bool = False) -> Number:
         text = text.translate(_TO_PYTHON[mark])
         whole = _WHOLE.fullmatch(text)
         if whole or exact:
-            return _exactly(whole[1] if whole else text)
+            return _within_limit(whole[1] if whole else text)
         value = float(text)
     elif not exact and (match := _COMPLEX.fullmatch(text)):
         value = complex(match[1].translate(_TO_PYTHON["."]) + "j")
@@ -57,6 +57,12 @@ def parse_number(cell: str, mark: str = ".", exact: bool = False) -> Number:
     if not cmath.isfinite(value):
         raise ValueError(f"{quoted(cell)} is too large for float64. Write a whole number in full digits")
     return value
+
+
+def exact_number(text: str) -> int | Fraction:
+    """The value of a decimal in Python's spelling. Decimal, unlike int, reads more than 4300 digits."""
+    numerator, denominator = Decimal(text).as_integer_ratio()
+    return numerator if denominator == 1 else Fraction(numerator, denominator)
 
 
 def decimal_marks(cell: str) -> list[str]:
@@ -94,9 +100,7 @@ def _tidy(cell: str) -> str:
     return cell.strip().replace("\N{MINUS SIGN}", "-")
 
 
-def _exactly(text: str) -> int | Fraction:
-    # Decimal, unlike int, reads more than 4300 digits.
+def _within_limit(text: str) -> int | Fraction:
     if len(text) > _MAX_DIGITS or abs(float(text.lower().partition("e")[2] or 0)) > _MAX_DIGITS:
         raise ValueError(f"{quoted(text)} is past the limit of {_MAX_DIGITS:,} digits")
-    numerator, denominator = Decimal(text).as_integer_ratio()
-    return numerator if denominator == 1 else Fraction(numerator, denominator)
+    return exact_number(text)

@@ -15,8 +15,6 @@ from hpc_lcc.files.cells import decimal_marks, is_value, quoted, resembles_value
 from hpc_lcc.files.locations import Location
 from hpc_lcc.files.rows import HEAD, Row, find_separator, read_comments, read_rows, split_lines
 
-TITLE_HINT = "If the line is a title or a header, start it with #"
-
 _ONE_NUMBER_WITH_COMMAS = re.compile(r"[-+]?(\d+,\d+|\d{1,3}(,\d{3})+(\.\d+)?)")
 _SHAPE_COMMENT = re.compile(r"# shape: (\d{1,18}(?: x \d{1,18}){2,31})")
 

@@ -4,6 +4,7 @@ import csv
 import difflib
 import logging
 import re
+import shlex
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
@@ -11,8 +12,8 @@ import numpy as np
 
 from hpc_lcc.atomic import PathText
 from hpc_lcc.errors import InputError
-from hpc_lcc.files.cells import EXACT_IN_FLOAT, Number, parse_number, quoted
-from hpc_lcc.files.layout import TITLE_HINT, Layout, find_decimal_mark, find_layout
+from hpc_lcc.files.cells import EXACT_IN_FLOAT, Number, exact_number, parse_number, quoted
+from hpc_lcc.files.layout import Layout, find_decimal_mark, find_layout
 from hpc_lcc.files.locations import Location, reading
 from hpc_lcc.files.rows import Row, read_rows
 
@@ -20,6 +21,7 @@ log = logging.getLogger("hpc_lcc.files")
 
 _BATCH_CELLS = 1 << 15
 _PLAIN = {mark: re.compile(rf"[-+0-9eE{mark} \t\n]*") for mark in ".,"}
+_LONG_EXPONENT = re.compile(r"[eE][-+]?\d{4}")
 
 
 @dataclass(frozen=True)
@@ -34,20 +36,21 @@ class Table:
     values: np.ndarray
 
 
-def read_table(path: PathText, *, exact: bool = False, drop: Collection[str] = ()) -> Table:
+def read_table(path: PathText, *, exact: bool = False, drop: Collection[str] | None = None) -> Table:
     """Read a CSV, TSV or whitespace table, gzipped or not.
 
     With `exact`, decimals become the Fractions that their text says: 0.1 is 1/10. Columns named in `drop`
-    are left out unread, so they may hold text.
+    are left out unread, so they may hold text; if `drop` is given, even empty, messages suggest --drop.
     """
     location = Location.parse(path)
     with reading(location, csv.Error):
         layout = find_layout(location)
-        dropped = {column_index(layout.names, name, location) for name in drop}
+        dropped = {column_index(layout.names, name, location) for name in drop or ()}
         columns = [column for column in range(layout.width) if column not in dropped]
         if not columns:
             raise InputError(f"every column of {location} is dropped")
-        converter = _Converter(location, layout, columns, find_decimal_mark(location, layout, columns), exact)
+        mark = find_decimal_mark(location, layout, columns)
+        converter = _Converter(location, layout, columns, mark, exact, can_drop=drop is not None)
         values = _join([converter.convert(batch) for batch in _batches(location, layout)])
     _remark(location, layout)
     names = tuple(layout.names[column] for column in columns) if layout.names else None
@@ -97,6 +100,7 @@ class _Converter:
     columns: list[int]
     mark: str
     exact: bool
+    can_drop: bool
 
     def convert(self, rows: list[Row]) -> np.ndarray:
         values = self._in_bulk(rows)
@@ -105,7 +109,7 @@ class _Converter:
         return values
 
     def _in_bulk(self, rows: list[Row]) -> np.ndarray | None:
-        """The usual case at C speed: plain numbers that int64 or float64 holds. Otherwise None."""
+        """The usual case, quickly: plain numbers of moderate size. Otherwise None."""
         if any(len(row.cells) != self.layout.width for row in rows):
             return None
         cells = [row.cells[column] for row in rows for column in self.columns]
@@ -115,12 +119,14 @@ class _Converter:
         try:
             if not any(sign in text for sign in ".,eE"):
                 return np.array(cells, np.int64)
+            if "," in text:
+                cells = [cell.replace(",", ".") for cell in cells]
             if self.exact:
-                return None
-            values = np.array(
-                [cell.replace(",", ".") for cell in cells] if "," in text else cells, np.float64
-            )
-        except (ValueError, OverflowError):
+                # A long cell or exponent is left to `parse_number`, which knows the limit.
+                is_short = max(map(len, cells)) < 100 and not _LONG_EXPONENT.search(text)
+                return _narrowest(list(map(exact_number, cells)), exact=True) if is_short else None
+            values = np.array(cells, np.float64)
+        except (ValueError, ArithmeticError):
             return None
         return values if np.abs(values).max() < EXACT_IN_FLOAT else None
 
@@ -136,10 +142,15 @@ class _Converter:
             try:
                 yield parse_number(cell, self.mark, self.exact)
             except ValueError as error:
-                maybe_title = row.line == first.line and not self.layout.names and cell.strip()
-                raise self._error(
-                    row, column, f"{error}. {TITLE_HINT}" if maybe_title else str(error)
-                ) from None
+                raise self._error(row, column, f"{error}{self._remedy(row, column, cell)}") from None
+
+    def _remedy(self, row: Row, column: int, cell: str) -> str:
+        names = self.layout.names
+        if names and self.can_drop and names[column].isprintable():
+            return f". To leave the column out, add --drop {shlex.quote(names[column])}"
+        if not names and row.line == self.layout.first.line and cell.strip():
+            return ". If the line is a title or a header, start it with #"
+        return ""
 
     def _error(self, row: Row, column: int, problem: str) -> InputError:
         names = self.layout.names or ()

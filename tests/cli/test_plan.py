@@ -32,13 +32,13 @@ def test_spare_workers_are_those_that_can_be_lost_in_the_worst_case(hpc_lcc, opt
     assert rows(ended.stdout)["spare workers"] == str(spare)
 
 
-def test_json_from_a_file_is_alone_on_stdout(hpc_lcc):
+def test_json_from_a_file_is_alone_on_stdout(hpc_lcc, caplog):
     np.savetxt("x.csv", np.ones((20, 64)), delimiter=",", header="A title", comments="")
-    status, stdout, stderr = hpc_lcc(f"plan gram x.csv {DIGITS} --json")
+    status, stdout, _ = hpc_lcc(f"plan gram x.csv {DIGITS} --json")
     plan = json.loads(stdout)
     assert status == 0
     assert [plan[key] for key in ("code", "workers", "degree", "threshold")] == ["lagrange", 10, 2, 9]
-    assert "skipped line 1" in stderr
+    assert "skipped line 1" in caplog.text
 
 
 def test_a_million_positions_on_a_thousand_workers(hpc_lcc):

@@ -1,7 +1,6 @@
 """`hpc-lcc run`: refusals in this process, and whole jobs as a user's shell starts them."""
 
 import json
-import os
 import signal
 import subprocess
 import sys
@@ -9,10 +8,11 @@ import time
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 from sklearn.datasets import load_digits
 
-from hpc_lcc.cli.run import name_workers
+from hpc_lcc.cli.run import name_workers, summary
 
 COMMAND = [sys.executable, "-m", "hpc_lcc"]
 MPIRUN = [
@@ -55,7 +55,7 @@ def inputs(scratch):
         ("gram x.npy x.npy", "2 input"),
         ("gram absent.npy", "absent.npy"),
         ("gram v.csv --colluders 1", "--bound"),
-        ("gram x.npy --bound 5", "--bound"),
+        ("gram x.npy --bound 5", "at least 23"),
         ("gram x.npy --blocks two", "--blocks"),
         ("gram x.npy --workers 6 --inject slow:7:1", "slow:7:1"),
         ("gram x.npy --delay sometimes", "sometimes"),
@@ -95,6 +95,7 @@ def test_a_result_past_int64_is_saved_as_text_despite_a_liar():
     done = shell("run poly:1,0,1 big.csv -o out.npy --workers 3 --blocks 1 --adversaries 1 --inject lie:2")
     assert done.returncode == 0, done.stderr
     assert Path("out.csv").read_text().split() == [str((2**64 + 1) ** 2 + 1), "10"]
+    assert "big.csv: skipped line 1 as a header: 'x'" in done.stderr
     assert "saved as text in out.csv" in done.stderr
 
 
@@ -106,11 +107,12 @@ def test_too_few_results_give_status_3_and_leave_the_older_output():
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_in_mid_round_never_gives_status_0(number):
-    job = "run gram x.npy -o out.npy --workers 1 --code uncoded --inject slow:1:120 --dump-shares shares"
+def test_a_signal_to_a_running_job_never_gives_status_0(number):
+    job = "run gram x.npy -o out.npy --workers 1 --code uncoded --inject slow:1:60"
     with subprocess.Popen([*COMMAND, *job.split()], stderr=subprocess.PIPE, text=True) as process:
-        while process.poll() is None and not os.path.exists("shares/worker-1.npz"):
+        while process.poll() is None and len(psutil.Process(process.pid).children(recursive=True)) < 4:
             time.sleep(0.05)
+        time.sleep(1.5)
         process.send_signal(number)
         stderr = process.communicate(timeout=60)[1]
     assert (process.returncode, stderr) == (128 + number, f"stopped by {number.name}\n")
@@ -122,6 +124,30 @@ def test_under_mpirun_an_error_is_said_once(line):
     done = shell(line, ranks=4)
     assert (done.returncode, done.stderr.count("error: ")) == (2, 1), done.stderr
     assert "Traceback" not in done.stderr
+
+
+def test_the_summary_accounts_for_every_worker():
+    states = ["used", "used", "late", "dead", "failed", "wrong"]
+    report = {
+        "code": "mds",
+        "workers": 6,
+        "threshold": 2,
+        "rounds": 1,
+        "round_seconds": [0.3, 0.01, 0.02],
+        "timing": "measured",
+        "used_workers": [1, 2],
+        "wrong_workers": [6],
+        "error_bound": 0.0,
+        "worker_details": [{"worker": worker, "state": state} for worker, state in enumerate(states, 1)],
+        "worker_errors": [{"worker": 5, "traceback": "Traceback:\n  ...\nMemoryError\n"}],
+    }
+    assert summary(report).splitlines() == [
+        "mds code, threshold 2 of 6: decoded from workers 1-2 in 20 ms (median of 3)",
+        "did not wait for worker 3",
+        "lost worker 4",
+        "worker 5 failed: MemoryError",
+        "corrected wrong results from worker 6",
+    ]
 
 
 def test_workers_are_named_in_ranges():

@@ -192,6 +192,8 @@ def test_exact_keeps_decimals_as_fractions(read):
     assert table.values.tolist() == [[Fraction(1, 10), Fraction(1, 1000)], [2, 3]]
     with pytest.raises(InputError, match="past the limit"):
         read("1e999999999\n", exact=True)
+    with pytest.raises(InputError, match=r"line 2, column 2: '1\.2\.3'"):
+        read("0.5,1\n2,1.2.3\n", exact=True)
 
 
 def test_dropped_columns_may_hold_anything(read):
@@ -204,6 +206,8 @@ def test_dropped_columns_may_hold_anything(read):
     ]:
         with pytest.raises(InputError, match=message):
             read(text, drop=["a"])
+    with pytest.raises(InputError, match=r"not a number\. To leave the column out, add --drop 'a b'$"):
+        read("x,a b\n1,cat\n", drop=[])
 
 
 def test_a_large_table_needs_little_more_memory_than_its_numbers(tmp_path, monkeypatch):
