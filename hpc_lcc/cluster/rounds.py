@@ -18,9 +18,8 @@ from hpc_lcc.kernels.cpu import kernel_path
 from hpc_lcc.options import RunOptions
 from hpc_lcc.planning import Plan
 from hpc_lcc.runtime import Outcome, Session, parse_faults
-from hpc_lcc.timing.delays import parse_delay
-
-REPORT_FORMAT = 1
+from hpc_lcc.timing.delays import parse_delay, task_work
+from hpc_lcc.timing.reports import REPORT_FORMAT
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,8 +77,7 @@ class Rounds:
     def _round(self, session: Session, job: int, inputs: dict[int, Array]) -> Outcome:
         plan, options, delays = self._plan, self._options, None
         if self._delays:
-            work = [plan.work(worker) for worker in range(1, plan.workers + 1)]
-            delays = self._delays.sample(work, options.seed, self._count).tolist()
+            delays = self._delays.sample(task_work(plan), options.seed, self._count).tolist()
         outcome = session.round(
             job,
             inputs,

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from hpc_lcc.errors import InputError
+from hpc_lcc.fields.prime import PrimeArray
 from hpc_lcc.fields.ring import Array
 
 
@@ -49,8 +50,9 @@ def field_class(value: Any) -> Any:
 
 
 def field_order(value: Any) -> int | None:
+    """The prime of a galois array, or of one made by `PrimeField`."""
     field = field_class(value)
-    return None if field is None else int(field.order)
+    return value.prime if isinstance(value, PrimeArray) else field and int(field.order)
 
 
 def own_dtype(value: Any) -> np.dtype[Any] | None:
@@ -71,6 +73,8 @@ def as_numbers(value: Any, name: str) -> Any:
         raise InputError(f"{name} has masked entries: fill them first")
     if hasattr(value, "toarray"):
         value = value.toarray()
+    elif isinstance(value, PrimeArray):
+        value = np.asarray(value)
     if own_dtype(value) is None:
         return _from_objects(np.array(_without_fields(value), dtype=object), name)
     if (

@@ -2,7 +2,6 @@
 
 import functools
 import math
-import operator
 import re
 from collections.abc import Callable, Hashable, Sequence
 from fractions import Fraction
@@ -169,22 +168,6 @@ def mean(array: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = Fa
     return divide(total(array, axis, dtype, keepdims=keepdims), count)
 
 
-@rule(np.var, "var")
-def variance(array: Any, axis: Any = None, *, ddof: int = 0, keepdims: bool = False) -> Traced:
-    """From the sum and the sum of squares, which exact arithmetic can afford, and which can be cut."""
-    array = as_traced(array)
-    count = math.prod(array.shape[each] for each in _reduced_axes(array, axis))
-    squares, sums = (total(each, axis, keepdims=keepdims) for each in (array * array.conj(), array))
-    return ((squares - sums * sums.conj() / count) / (count - ddof)).real
-
-
-@rule(np.prod, "prod")
-def product(array: Any, axis: int | None = None) -> Traced:
-    array = as_traced(array)
-    factors = array.ravel() if axis is None else RULES[np.moveaxis](array, axis, 0)
-    return +functools.reduce(multiply, factors) if len(factors) else total(factors, 0) + 1
-
-
 @rule(np.matmul)
 def matmul(a: Any, b: Any) -> Traced:
     a, b = as_traced(a), as_traced(b)
@@ -220,12 +203,6 @@ def inner(a: Any, b: Any) -> Traced:
     return tensordot(a, b, (-1, -1)) if a.ndim and b.ndim else multiply(a, b)
 
 
-RULES[np.outer] = lambda a, b: tensordot(as_traced(a).ravel(), as_traced(b).ravel(), 0)
-RULES[np.vdot] = lambda a, b: dot(conjugate(a).ravel(), as_traced(b).ravel())
-RULES[np.linalg.multi_dot] = lambda arrays: functools.reduce(dot, arrays)
-RULES[np.polyval] = lambda p, x: functools.reduce(lambda value, c: value * x + c, p, 0 * as_traced(x))
-
-
 @rule(np.einsum)
 def einsum(subscripts: Any, *operands: Any, optimize: Any = False) -> Traced:
     if not isinstance(subscripts, str):
@@ -259,18 +236,3 @@ def einsum(subscripts: Any, *operands: Any, optimize: Any = False) -> Traced:
         )
     value = einstein(terms, result)
     return arrays[0].view(value.node) if len(arrays) == 1 else value
-
-
-@rule(np.linalg.matrix_power)
-def matrix_power(matrix: Any, n: Any) -> Traced:
-    matrix, n = as_traced(matrix), operator.index(n)
-    if matrix.ndim < 2 or matrix.shape[-1] != matrix.shape[-2]:
-        raise InputError(f"matrix_power needs square matrices, not the shape {matrix.shape}")
-    if n < 0:
-        refuse("a matrix inverse")
-    if n == 0:
-        return 0 * matrix + from_values(np.eye(matrix.shape[-1], dtype=np.int8))
-    result = matrix
-    for bit in f"{n:b}"[1:]:
-        result = result @ result @ matrix if bit == "1" else result @ result
-    return result

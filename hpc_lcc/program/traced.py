@@ -36,7 +36,7 @@ TAPE: ContextVar[Tape] = ContextVar("tape")
 
 def refuse(what: str) -> NoReturn:
     raise InputError(
-        f"the function is not a polynomial: it uses {what}. "
+        f"the function uses {what}, which is not a polynomial operation that can be coded. "
         "Use + - * @, whole powers, division by constants, sums, slices and reshaping"
     )
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from hpc_lcc.errors import InputError
 from hpc_lcc.fields.arrays import Kind
-from hpc_lcc.program import rearranging  # noqa: F401  (with `arithmetic`, it fills the table of rules)
+from hpc_lcc.program import derived, rearranging  # noqa: F401  (they fill the table of rules)
 from hpc_lcc.program.captures import refuse_captured_data
 from hpc_lcc.program.graph import Dimensions, Graph
 from hpc_lcc.program.traced import TAPE, Tape, Traced, as_traced

@@ -137,6 +137,7 @@ def test_galois_arrays_bring_their_field():
     field = galois.GF(257)
     X = field(integers(1, 6, 3) % 257)
     assert same(run(gram, X), (exact(X).T @ exact(X)) % 257)
+    assert same(run(gram, lcc.PrimeField(257).array(X)), (exact(X).T @ exact(X)) % 257)
     with pytest.raises(lcc.InputError, match="one field"):
         run(gram, X, prime=101)
     with pytest.raises(lcc.InputError, match="extension"):

@@ -61,6 +61,12 @@ def accumulating(X):
         (lambda X: np.polyval([2, 0, -1], X), [X]),
         (lambda X: np.arange(6) @ X * len(X) * X.shape[1] * X.ndim * X.size, [X]),
         (lambda X, v: 7, [X, V]),
+        (lambda T: np.flip(T) + np.flip(T, 1) + np.roll(T, -7, 1) + np.roll(T, 5), [T]),
+        (lambda X: np.diff(X, 2, axis=0) + np.diff(X).sum(), [X]),
+        (lambda X: X.cumsum(0) + np.cumsum(X)[-1], [X]),
+        (lambda X, v: np.kron(X, v) + np.tile(X, 4) + np.repeat(X, 4, 1), [X, V]),
+        (lambda v: np.tile(v, (2, 1, 2)) + v.repeat(2), [V]),
+        (lambda X: np.triu(X, 1) - np.tril(X), [X]),
         (accumulating, [X]),
         (np.add, [X, V]),
     ],
@@ -79,6 +85,10 @@ def test_each_operation_agrees_with_numpy(function, inputs):
         (lambda X: X / np.arange(1, 5), lambda X: X * [Fraction(1, n) for n in range(1, 5)]),
         (lambda X: X.astype(float) ** 2.0, lambda X: X * X),
         (lambda X: X.var(0, ddof=1), lambda X: ((X - X.sum(0) * Fraction(1, 6)) ** 2).sum(0) / 5),
+        (
+            lambda X: np.cov(X, rowvar=False),
+            lambda X: (X - X.sum(0) * Fraction(1, 6)).T @ (X - X.sum(0) * Fraction(1, 6)) / 5,
+        ),
         (builtin("poly:1,0.5,1/3"), lambda X: 1 + X * Fraction(1, 2) + X * X * Fraction(1, 3)),
     ],
 )
