@@ -1,0 +1,1 @@
+"""Applications of coded computing. Each module is a small library that takes a `Cluster`."""

@@ -1,0 +1,109 @@
+"""The exact sums and sums of products of a table's columns, from one coded Gram matrix."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hpc_lcc.cluster import Cluster, Result
+from hpc_lcc.errors import InputError
+from hpc_lcc.fields.arrays import as_fractions
+from hpc_lcc.fields.ring import Array
+from hpc_lcc.fields.scaling import ceil_log2, round_up, survey
+from hpc_lcc.options import Options, split_options
+from hpc_lcc.program.library import gram, matmul
+from hpc_lcc.program.marks import Marked
+
+FIXED_GRID_DIGITS = 38
+"""Decimal digits kept below the bound when the plan may not depend on the table: about 128 bits."""
+
+
+class Scaled(NamedTuple):
+    """A table and a last column of ones, with column j multiplied by `scales[j]`."""
+
+    values: Array
+    scales: list[Fraction]
+    bound: Fraction | None
+
+
+def moments(cluster: Cluster, table: Marked, labels: Sequence[str], **keywords: Any) -> Result:
+    """Z^T Z as Fractions, where Z is the table with a last column of ones. `labels` are for messages."""
+    options, _ = split_options(**keywords)
+    _refuse_unsuitable(options)
+    values = table.value
+    if not table.is_untyped:
+        scaled = _as_it_is(values, options)
+    elif options.precision:
+        scaled = _as_it_is(as_fractions(values), options)
+    else:
+        scaled = _in_whole_numbers(values, labels, options)
+
+    keywords |= {"bound": scaled.bound, "fractions": True}
+    data = replace(table, value=scaled.values)
+    if options.code in ("mds", "short-dot"):  # These are linear codes, which cut only one factor.
+        result = cluster.run(matmul, replace(data, value=scaled.values.T), data, **keywords)
+    else:
+        result = cluster.run(gram, data, **keywords)
+    scales = np.array(scaled.scales)
+    return Result(as_fractions(result.value) / np.outer(scales, scales), result.report)
+
+
+def _refuse_unsuitable(options: Options) -> None:
+    reasons = {
+        "--prime": options.prime and "numbers modulo a prime have no least squares",
+        "--field": options.field != "exact" and "a rounded Gram matrix can lose every digit of the fit",
+        "--each": options.each and "a regression takes its table whole",
+    }
+    for flag, reason in reasons.items():
+        if reason:
+            raise InputError(f"{reason}: drop {flag}")
+
+
+def _as_it_is(values: Array, options: Options) -> Scaled:
+    """Leave the scaling to the planner. The ones become a power of two that is in bounds and on its grid."""
+    one = Fraction(1)
+    if values.dtype.kind in "fO":
+        largest = survey(values, "the table", with_step=False).largest
+        one = Fraction(2) ** min(ceil_log2(options.bound or largest or one) - 1, 1023)
+        values = values if values.dtype == object else values.astype(np.float64, copy=False)
+    ones = np.full(len(values), one, object if values.dtype == object else np.float64).astype(values.dtype)
+    return Scaled(np.column_stack([values, ones]), [Fraction(1)] * values.shape[1] + [one], options.bound)
+
+
+def _in_whole_numbers(values: Array, labels: Sequence[str], options: Options) -> Scaled:
+    """Multiply each column by its common denominator or, in a private run, by a fixed power of ten."""
+    fixed, bound = None, options.bound
+    if options.colluders:
+        if bound is None:
+            raise InputError(
+                "the table is secret, so workers must not learn the size of its entries: "
+                "give their largest magnitude with --bound"
+            )
+        digits = math.ceil(math.log10(bound.numerator) - math.log10(bound.denominator))
+        places = max(FIXED_GRID_DIGITS - digits, 0)
+        fixed = 10**places
+
+    exact = as_fractions(values) if values.dtype.kind == "f" else values
+    found = [survey(column, label) for column, label in zip(exact.T, labels, strict=True)]
+    largest, label = max(zip((column.largest for column in found), labels, strict=True))
+    if bound is not None and largest > bound:
+        enough = math.ceil(largest) if largest >= 1 else round_up(largest)
+        raise InputError(f"column {label} has entries beyond --bound: use --bound {enough} or more")
+
+    columns, scales = [], []
+    for column, label, (_, step) in zip(exact.T, labels, found, strict=True):
+        scale = fixed or step.denominator
+        if scale % step.denominator:
+            raise InputError(
+                f"column {label} has more than the {places} decimal places that a private run keeps with "
+                "this --bound: lower --bound, or allow rounding with --precision 64"
+            )
+        if scale > 1:
+            column = np.array([x.numerator * (scale // x.denominator) for x in column.tolist()], object)
+        columns.append(column)
+        scales.append(Fraction(scale))
+    whole = np.column_stack([*columns, np.ones(len(values), np.int8)])
+    return Scaled(whole, [*scales, Fraction(1)], max(bound * fixed, Fraction(1)) if bound and fixed else None)

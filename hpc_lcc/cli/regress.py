@@ -1,0 +1,55 @@
+"""`hpc-lcc regress`: exact least squares on a table."""
+
+from typing import Any
+
+import click
+
+from hpc_lcc.cli.options import given, output_option, plan_options, run_options, workers_option
+from hpc_lcc.cli.run import summary
+from hpc_lcc.cli.status import open_cluster
+from hpc_lcc.cli.terminal import print_table, progress_bar, say
+from hpc_lcc.errors import InputError
+
+
+@click.command("regress")
+@click.argument("table")
+@click.option("--target", metavar="COLUMN", required=True, help="The column to predict.")
+@click.option("--drop", metavar="COLUMN", multiple=True, help="A column to leave out. Repeatable.")
+@output_option
+@workers_option
+@plan_options
+@run_options
+def command(
+    table: str, target: str, drop: tuple[str, ...], output: str, workers: int | None, **typed: Any
+) -> None:
+    """Fit one column of TABLE on all the others by least squares, and save the coefficients, intercept first.
+
+    TABLE is a text table with a header. Its decimals are read exactly, and nothing is rounded until the
+    coefficients are, so --field, --prime and --each do not apply.
+
+    \b
+    Example:
+      hpc-lcc regress longley.csv --target TOTEMP --drop Obs -o fit.csv
+    """
+    with open_cluster(workers) as cluster:
+        from hpc_lcc import files, untyped
+        from hpc_lcc.apps.regression import least_squares
+        from hpc_lcc.options import split_options
+
+        options = given(typed)
+        split_options(**options)
+        files.check_output(output, [table], report=typed["report"], dump_shares=typed["dump_shares"])
+        read = files.read_table(table, exact=True, drop=drop)
+        names = read.names or ()
+        if target not in names and target.casefold() in {name.casefold() for name in drop}:
+            raise InputError(f"{target!r} is the --target, and cannot also be dropped")
+        files.column_index(read.names, target, table)
+        with progress_bar("streaming") as advance:
+            fit = least_squares(cluster, untyped(read.values), names, target, progress=advance, **options)
+        saved = files.write_array(output, fit.coefficients, fit.names)
+        say(summary(fit.report | {"error_bound": 0}))
+        if fit.report["error_bound"]:
+            say("--precision rounded the table: this is the exact fit of the rounded one")
+        if not typed["fractions"]:  # Exact fractions can have thousands of digits.
+            print_table(zip(fit.names, fit.coefficients.tolist(), strict=True), ("term", "coefficient"))
+        say(f"wrote {saved} ({len(read.values):,} rows, R squared {fit.r_squared:.6g})")
