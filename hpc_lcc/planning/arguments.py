@@ -85,7 +85,7 @@ def declare(given: Given, options: Options) -> tuple[Argument, Any]:
     if is_blind or not is_exact:
         return argument, _checked(argument, values, options)
     found = survey(values, name)
-    _check_bound(argument, found)
+    _check_bound(argument, found, options)
     argument = _by_looking(argument, found, values.dtype, options)
     return argument, _for_encoder(argument, values, options)
 
@@ -193,7 +193,7 @@ def _checked(argument: Argument, values: Any, options: Options) -> Any:
         return _for_encoder(argument, values, options)  # the dtype settles it
     needs_grid = options.field == "exact" and not argument.is_rounded
     found = survey(values, argument.name, with_step=needs_grid)
-    _check_bound(argument, found)
+    _check_bound(argument, found, options)
     if needs_grid and found.largest and (found.step / argument.step).denominator != 1:
         if options.prime or argument.kind == Kind.INTEGER:
             remedy = "drop --prime" if options.prime else "plan it as floats"
@@ -205,11 +205,13 @@ def _checked(argument: Argument, values: Any, options: Options) -> Any:
     return _for_encoder(argument, values, options)
 
 
-def _check_bound(argument: Argument, found: Survey) -> None:
+def _check_bound(argument: Argument, found: Survey, options: Options) -> None:
     if argument.bound is not None and found.largest > argument.bound:
+        is_own = options.bound is None or argument.is_query or argument.is_updatable
+        remedy = "a bound of" if is_own else "--bound"
         raise InputError(
             f"{argument.name} has an entry of magnitude {_text(found.largest)}, above its bound of "
-            f"{_text(argument.bound)}: use a bound of at least {_text(found.largest)}"
+            f"{_text(argument.bound)}: use {remedy} {_text(found.largest)} or more"
         )
 
 

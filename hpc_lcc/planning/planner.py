@@ -9,10 +9,10 @@ from typing import Any
 
 from hpc_lcc.codes.code import Code
 from hpc_lcc.errors import InputError
-from hpc_lcc.fields.arrays import field_order
+from hpc_lcc.fields.arrays import Kind, field_order
 from hpc_lcc.fields.primes import choose_primes, is_prime
 from hpc_lcc.options import Options, check_workers, split_options
-from hpc_lcc.planning.arguments import ASSUMED_FLOAT_BITS, Argument, Given, declare
+from hpc_lcc.planning.arguments import ASSUMED_FLOAT_BITS, FIXED_GRID_BITS, Argument, Given, declare
 from hpc_lcc.planning.lowered import Program, Source, lower, trace_job
 from hpc_lcc.planning.memory import Host, Pressure, pressure
 from hpc_lcc.planning.model import Feed, Plan, Stream
@@ -182,5 +182,11 @@ class _Job:
             yield "Without --nonzeros, Short-Dot is the MDS code."
         if options.nonzeros not in (None, Fraction(1)) and code.zeros is None:
             yield "--nonzeros leaves out no position of the sparse axis, so the shares are dense."
+        has_secret_floats = any(each.is_secret and each.kind != Kind.INTEGER for each in self.arguments)
+        if has_secret_floats and not options.precision and not options.prime:
+            yield (
+                f"Secret floats keep {FIXED_GRID_BITS} bits whatever their values, which takes many lanes. "
+                "Whole numbers saved as integers, or --precision, take far fewer."
+            )
         for name in (each.name for each in self.arguments if each.is_assumed):
             yield f"The lanes assume that the floats of {name} span {ASSUMED_FLOAT_BITS} bits."

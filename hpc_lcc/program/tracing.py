@@ -1,7 +1,9 @@
 """Runs the user's function once on stand-ins, to get its graph."""
 
 import inspect
+import traceback
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 from hpc_lcc.errors import InputError
@@ -54,17 +56,24 @@ def trace(
             )
         result = as_traced(result)
         return tape.builder.graph([result.node]), result.kind
-    except InputError:
-        raise
-    except Exception as error:
-        if isinstance(error.__cause__, InputError):  # NumPy wraps what an array's conversion raises
-            raise error.__cause__ from None
-        shapes = ", ".join(str(shape) for shape, _ in inputs)
-        raise InputError(
-            f"the function fails on inputs of shape {shapes}: {type(error).__name__}: {error}"
-        ) from error
+    except (Exception, SystemExit) as error:
+        cause = error.__cause__ if isinstance(error.__cause__, InputError) else error  # NumPy may wrap ours
+        what = str(cause) if isinstance(cause, InputError) else f"the function fails with {cause!r}"
+        names = argument_names(function, len(inputs))
+        shapes = ", ".join(f"{name} {shape}" for name, (shape, _) in zip(names, inputs, strict=True))
+        raise InputError(f"{what} [{_users_line(error)}with the shapes {shapes}]") from error
     finally:
         TAPE.reset(token)
+
+
+def _users_line(error: BaseException) -> str:
+    """The innermost line of the traceback that is neither ours nor NumPy's."""
+    lines = [
+        f"{Path(frame.f_code.co_filename).name}, line {line}, "
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if frame.f_globals.get("__name__", "").partition(".")[0] not in ("hpc_lcc", "numpy")
+    ]
+    return lines[-1] if lines else ""
 
 
 def result_shape(function: Function, shapes: Sequence[Dimensions]) -> Dimensions:

@@ -108,7 +108,7 @@ def test_nan_and_infinity_are_refused_with_their_position(bad, word, options):
 @pytest.mark.parametrize(
     ("data", "options", "named"),
     [
-        ([1, 17], {"bound": 16}, "at least 17"),
+        ([1, 17], {"bound": 16}, "--bound 17 or more"),
         ([0.5], {"prime": 101}, "not whole"),
         ([1j], {"prime": 101}, "complex"),
         ([1j], {"field": "real"}, "--field complex"),

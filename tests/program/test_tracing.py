@@ -1,5 +1,6 @@
 import functools
 import math
+import sys
 from fractions import Fraction
 from types import SimpleNamespace
 
@@ -141,6 +142,8 @@ def assigns(X):
         (lambda X: np.einsum("ii", X), "einsum"),
         (lambda X: (X, X), "several values"),
         (lambda X: None, "nothing"),
+        (lambda X: sys.exit(0), "SystemExit"),
+        (lambda X: np.sin(X), r"test_tracing.py, line \d+, with the shapes X \(6, 4\)"),
         (lambda X: X.nonsense, "nonsense"),
         (lambda X, Y: X, "takes"),
         (changes_a_view, "in place"),
