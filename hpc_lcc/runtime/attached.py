@@ -20,6 +20,7 @@ from hpc_lcc.runtime.roster import Roster, use_threads
 from hpc_lcc.runtime.session import Session
 
 _FAREWELL_SECONDS = 1.5
+_LOADING_SECONDS = 10.0  # until a job has been installed, the other ranks may still be importing
 
 
 class _Ranks:
@@ -28,6 +29,7 @@ class _Ranks:
     def __init__(self, roster: Roster) -> None:
         self.roster, self.master = roster, Master(roster)
         self.status = 0
+        self.patience = _LOADING_SECONDS
         self._pid = os.getpid()
         atexit.register(self._end)
 
@@ -36,7 +38,8 @@ class _Ranks:
             return
         world, orderly = self.roster.world, False
         with suppress(Exception):  # a signal's handler may have raised in the middle of a send
-            orderly = self.master.dismiss(_FAREWELL_SECONDS) and (world.ulfm or not self.master.post.dead)
+            orderly = self.master.dismiss(self.patience) and (world.ulfm or not self.master.post.dead)
+        self.roster.bell.outlast_python()
         if not orderly:
             world.abort_at_exit(self.status or int(hasattr(sys, "last_value")))
         elif not world.borrowed:
@@ -72,6 +75,7 @@ class AttachedSession(Session):
         answer = getattr(self._ranks.master, method)(subject, **keywords)
         if method == "install":
             self._jobs.add(answer)
+            self._ranks.patience = _FAREWELL_SECONDS
         elif method == "release":
             self._jobs.discard(subject)
         return answer

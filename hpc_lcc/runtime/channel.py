@@ -57,7 +57,8 @@ class Arena:
 
     def pack(self, arrays: dict[int, Any]) -> dict[int, Any]:
         """Copy the large arrays in, and put parcels in their place."""
-        packed, offset = {}, 0
+        packed: dict[int, Any] = {}
+        offset = 0
         for key, array in arrays.items():
             packed[key] = array = np.asarray(array)
             if array.nbytes > _WORTH_SHARING and not array.dtype.hasobject:

@@ -40,6 +40,10 @@ class Doorbell:
             while True:
                 self._socket.recv(1)
 
+    def outlast_python(self) -> None:
+        """Stay open while the interpreter shuts down, so that neighbours do not take that for a death."""
+        self._socket.detach()
+
 
 class Rope:
     """The way to another rank's bell."""

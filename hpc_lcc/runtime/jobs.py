@@ -80,7 +80,6 @@ class Job:
     def dump(self, queries: Mapping[int, Buffer], folder: Path) -> None:
         """Write `worker-W.npz` from the very bytes that were addressed to worker W, for the owner's eyes."""
         try:
-            folder.mkdir(0o700, parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(dir=folder) as staging:
                 for worker, task in self.tasks.items():
                     arrays: dict[str, Any] = unpack_share(task, "query", queries[worker])

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import os
+import tempfile
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -58,7 +60,7 @@ class Session(ABC):
             timeout=timeout,
             faults=tuple(faults),
             delays=None if delays is None else [float(delay) for delay in delays],
-            dump_shares=None if dump_shares is None else Path(dump_shares).absolute(),
+            dump_shares=None if dump_shares is None else _dump_folder(Path(dump_shares)),
         )
 
     def update(self, job: int, deltas: Mapping[int, Any]) -> None:
@@ -68,7 +70,8 @@ class Session(ABC):
     def release(self, job: int) -> None:
         """Free a job's memory on all ranks. Releasing it twice, or after `close`, does nothing."""
         if not self._closed:
-            self._call("release", job)
+            with suppress(ClusterLost):  # it must not cost a finished result; the next call will say so
+                self._call("release", job)
 
     def close(self, status: int = 0) -> None:
         """End the session. `status` is what the program means to exit with."""
@@ -100,6 +103,18 @@ class Session(ABC):
 
     @abstractmethod
     def _shut_down(self, status: int) -> None: ...
+
+
+def _dump_folder(folder: Path) -> Path:
+    """Made before the round, so that a bad path costs no work."""
+    try:
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise InputError(
+            f"cannot dump the shares in {folder}: {error.strerror}; name another folder"
+        ) from None
+    return folder.absolute()
 
 
 def open_session(workers: int | None = None) -> Session:

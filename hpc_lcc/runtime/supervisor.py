@@ -45,7 +45,7 @@ def _kill_descendants() -> None:
 
 
 def supervise(parent: int, folder: str, grace: float, command: list[str]) -> None:
-    """mpiexec gets `grace` seconds for what only it can do: end ranks on other hosts, remove its own files."""
+    """mpiexec gets `grace` seconds for what only it can do: end remote ranks, and remove its own files."""
     if sys.platform == "linux":  # ranks that lose their mpiexec become our children, and stay in reach
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     endings = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
