@@ -6,6 +6,7 @@ import numpy as np
 
 from hpc_lcc.kernels.loader import kernel
 from hpc_lcc.kernels.moduli import Array
+from hpc_lcc.kernels.scratch import Scratch
 
 ALL = slice(None)
 
@@ -30,11 +31,11 @@ def is_contiguous(a: Array, axis: int = -1) -> bool:
     return a.strides[axis] == a.itemsize or a.shape[axis] <= 1
 
 
-def with_contiguous_rows(a: Array) -> Array:
+def with_contiguous_rows(a: Array, scratch: Scratch | None = None) -> Array:
     """A stack of matrices (lanes, batch, rows, columns) itself if its rows are contiguous, or else a copy."""
     if is_contiguous(a):
         return a
-    copy = np.empty(a.shape, a.dtype)
+    copy = np.ndarray(a.shape, a.dtype, scratch and scratch.lend(a.nbytes))
     if is_contiguous(a, 2):
         kernel("transposition.transpose", a.itemsize)(a.swapaxes(2, 3), copy, False)
     else:

@@ -11,6 +11,15 @@ from hpc_lcc.kernels.cpu import kernel_path, vector_bytes
 LIMB_BITS = 12
 """Karatsuba's method cuts a centred residue into two limbs, of which the lower has this many bits."""
 
+# word, group, parts, cost, and the tile as rows by registers: where there are 32 registers, and 16.
+_METHODS = {
+    "bytes": (4, 4, 1, 1, (6, 4), (5, 2)),
+    "pairs": (4, 2, 1, 2, (6, 4), (5, 2)),
+    "limbs": (4, 2, 3, 6, (4, 2), (2, 2)),
+    "words": (8, 1, 1, 16, (4, 4), (4, 2)),
+    "halves": (8, 1, 4, 32, (4, 2), (2, 2)),
+}
+
 
 @dataclass(frozen=True)
 class Method:
@@ -39,30 +48,20 @@ class Method:
 
     def safe_steps(self, modulus: int) -> int:
         """Steps that may follow a reduction before the next one is due. See `source.arithmetic`."""
-        if self.word == 8:
+        if self.name == "halves":
             return 128
         factor = modulus // 2
         if self.name == "limbs":
             factor = 2 ** (LIMB_BITS - 1) + (factor >> LIMB_BITS) + 1
-        return min(4096 // self.group, (2**31 - modulus) // (2 * factor**2))
+        return min(4096 // self.group, (2 ** (8 * self.word - 1) - modulus) // (self.group * factor**2))
 
 
 @cache
 def method(name: str) -> Method:
-    words = vector_bytes() // 4
-    if kernel_path() == "avx512":  # 32 registers
-        tiles = {"bytes": (6, 4 * words), "pairs": (6, 4 * words), "limbs": (4, 2 * words)}
-        tile = tiles.get(name, (4, words))
-    else:  # 16 registers
-        tile = {"pairs": (5, 2 * words), "limbs": (2, 2 * words)}.get(name, (2, words))
-    word, group, parts, cost = {
-        "bytes": (4, 4, 1, 1),
-        "pairs": (4, 2, 1, 2),
-        "limbs": (4, 2, 3, 6),
-        "quotient": (8, 1, 2, 16),
-        "halves": (8, 1, 4, 32),
-    }[name]
-    return Method(name, word, group, parts, *tile, cost * 16 // words)
+    word, group, parts, cost, wide_tile, narrow_tile = _METHODS[name]
+    rows, registers = wide_tile if kernel_path() == "avx512" else narrow_tile
+    columns = registers * vector_bytes() // word
+    return Method(name, word, group, parts, rows, columns, cost * 64 // vector_bytes())
 
 
 @cache
@@ -70,4 +69,4 @@ def streaming_method(itemsize: int) -> Method:
     """The method for entries of this size that are used only a few times, so that packing must be cheap."""
     if itemsize == 1 and kernel_path() == "avx512":
         return method("bytes")
-    return method({1: "pairs", 2: "pairs", 4: "quotient", 8: "halves"}[itemsize])
+    return method({1: "pairs", 2: "pairs", 4: "words", 8: "halves"}[itemsize])

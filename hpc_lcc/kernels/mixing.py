@@ -29,7 +29,7 @@ class RowMixer:
         self._sources = np.flatnonzero(present[mixed].any(axis=0)).tolist()
         if self._targets:
             dense = weights[:, mixed].take(self._sources, axis=2)
-            self._weights = PackedLeft(moduli.method, moduli.array, moduli.largest, dense[:, None])
+            self._weights = PackedLeft(moduli.method, moduli, dense[:, None])
 
     def __call__(self, sources: Sequence[Array], targets: Sequence[Array]) -> None:
         if (len(targets), len(sources)) != self._counts:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ class Moduli:
         self.dtype = np.min_scalar_type(self.largest) if dtype is None else dtype
         self.itemsize = self.dtype.itemsize
         self.method = streaming_method(self.itemsize)
+        self.safe_steps = self.method.safe_steps(self.largest)
         self.zero = np.zeros((len(values), 1), self.dtype)
         self.one = np.ones_like(self.zero)
 
@@ -30,7 +31,8 @@ class Moduli:
         return len(self.values)
 
     def __getitem__(self, lanes: slice) -> "Moduli":
-        return Moduli(self.values[lanes], self.dtype)
+        values = self.values[lanes]
+        return self if values == self.values else _subset(values, self.dtype)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Moduli) and (self.values, self.dtype) == (other.values, other.dtype)
@@ -53,3 +55,6 @@ class Moduli:
                 raise ValueError(
                     f"{array.dtype} of the shape {array.shape} is not {len(self)} lanes of {self.dtype}"
                 )
+
+
+_subset = lru_cache(maxsize=256)(Moduli)

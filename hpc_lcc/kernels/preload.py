@@ -26,7 +26,8 @@ def preload(moduli: Moduli) -> None:
         small = small_moduli(1)
         _preload_products(small)
         kernel("remainders.to_word", small.itemsize)
-        kernel("entrywise.multiply_add", small.itemsize)
+        if kernel_path() == "portable":
+            kernel("entrywise.multiply_add", small.itemsize)
 
 
 def _preload_products(moduli: Moduli) -> None:

@@ -23,13 +23,16 @@ _CHUNK_DIGITS = 2**16
 _VECTOR = 32
 
 
-def reduce_to_word(moduli: Moduli, a: Array, modulus: int, out: Array, largest: int | None = None) -> None:
+def reduce_to_word(
+    moduli: Moduli, a: Array, modulus: int, out: Array, largest: int | None = None, accumulate: bool = False
+) -> None:
     """Residues (lanes, rows, n) to numbers modulo `modulus`, which are at most `largest` if that is given.
 
     Either the modulus is M, below 2^63, or the numbers are between 0 and 0.98 M. Rows are contiguous.
+    To `accumulate` is to add what `out` holds.
     """
     table, largest = _word_table(moduli, modulus), modulus if largest is None else largest
-    kernel("remainders.to_word", moduli.itemsize)(table, a, modulus, largest, out, out.itemsize)
+    kernel("remainders.to_word", moduli.itemsize)(table, a, modulus, largest, out, out.itemsize, accumulate)
 
 
 def integers(moduli: Moduli, a: Array, out: Array | None = None) -> Array:

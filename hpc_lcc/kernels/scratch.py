@@ -1,5 +1,6 @@
 """Working memory that is used again, because touching fresh pages costs as much as filling them."""
 
+import threading
 from typing import Any
 
 import numpy as np
@@ -28,3 +29,15 @@ class Pool:
 
     def give(self, buffer: NDArray[Any]) -> None:
         self._idle.append(buffer)
+
+
+class Scratch(threading.local):
+    """One buffer for each thread, whose content lasts until the thread asks again or calls a `pause`."""
+
+    _buffer = np.empty(0, np.uint8)
+
+    def lend(self, size: int) -> NDArray[np.uint8]:
+        """At least `size` aligned bytes."""
+        if len(self._buffer) < size:
+            self._buffer = aligned(size)
+        return self._buffer

@@ -12,15 +12,17 @@ import numpy as np
 
 from hpc_lcc.kernels.block import Block
 from hpc_lcc.kernels.cpu import kernel_path
-from hpc_lcc.kernels.entrywise import add_into
 from hpc_lcc.kernels.layout import cuts, is_contiguous
 from hpc_lcc.kernels.lifting import lift_integers
 from hpc_lcc.kernels.moduli import Array, Moduli
 from hpc_lcc.kernels.reconstruction import reduce_to_word
+from hpc_lcc.kernels.scratch import Pool
 from hpc_lcc.kernels.threads import Pause
 
-_SIDE, _MOST_TERMS = 1024, 1024
-"""Of a block, whose small lanes take up to 60 MB."""
+_SIDE, _MOST_TERMS = 1024, 2048
+"""Of a block, whose small lanes take up to 120 MB."""
+
+_buffers = Pool()
 
 
 @lru_cache(maxsize=256)
@@ -40,25 +42,53 @@ def multiply_wide(
 ) -> None:
     """One matrix of one lane. `multiply` does the small lanes."""
     *_, m, k, n = block.shape
-    for terms in cuts(k, _MOST_TERMS):
-        small = small_moduli((terms.stop - terms.start) * (moduli.largest - 1) ** 2)
-        for rows in cuts(m, _SIDE):
-            left = _spread(small, block.a[:, :, rows, terms], pause)
-            for columns in cuts(n, _SIDE):
+    slabs, bands, strips = cuts(k, _MOST_TERMS), cuts(m, _SIDE), cuts(n, _SIDE)
+    depth, height, width = slabs[0].stop, bands[0].stop, strips[0].stop
+    small = small_moduli(depth * (moduli.largest - 1) ** 2)
+    # The extra bytes keep the lanes from being a power of two apart.
+    sizes = [
+        (area * small.itemsize + 63) // 64 * 64 + 320
+        for area in (height * depth, depth * width, height * width)
+    ]
+    buffer = _buffers.take(len(small) * sum(sizes))
+    planes = buffer[: len(small) * sum(sizes)].reshape(len(small), -1)
+    lefts, rights, results = (
+        each.view(small.dtype) for each in np.split(planes, np.cumsum(sizes[:2]), axis=1)
+    )
+    for terms in slabs:
+        for rows in bands:
+            left = _spread(small, block.a[:, :, rows, terms], lefts, pause)
+            for columns in strips:
                 part = block.part(rows=rows, terms=terms, columns=columns)
                 if not part.is_needed:
                     continue
-                products = np.empty((len(small), *part.c.shape[1:]), small.dtype)
-                multiply(small, Block(left, _spread(small, part.b, pause), products, part.diagonal), pause)
-                result = np.empty_like(part.c) if terms.start else part.c
-                reduce_to_word(small, products[:, 0], moduli.largest, result[0, 0])
-                if terms.start:
-                    add_into(moduli, part.c, result)
+                is_symmetric = _is_same(part.a, part.b.swapaxes(2, 3))
+                right = left.swapaxes(2, 3) if is_symmetric else _spread(small, part.b, rights, pause)
+                products = _shaped(results, part.c.shape[1:])
+                multiply(small, Block(left, right, products, part.diagonal), pause)
+                _join(small, products, moduli, part, terms.start > 0)
+    _buffers.give(buffer)
 
 
-def _spread(small: Moduli, matrix: Array, pause: Pause) -> Array:
+def _is_same(a: Array, b: Array) -> bool:
+    return (a.ctypes.data, a.shape[2:], a.strides[2:]) == (b.ctypes.data, b.shape[2:], b.strides[2:])
+
+
+def _shaped(planes: Array, shape: tuple[int, ...]) -> Array:
+    return planes[:, : math.prod(shape)].reshape(-1, *shape)
+
+
+def _spread(small: Moduli, matrix: Array, planes: Array, pause: Pause) -> Array:
     """The small lanes of a matrix, in the layout that it has."""
     pause()
-    if is_contiguous(matrix):
-        return lift_integers(small, matrix[0])
-    return lift_integers(small, matrix[0].swapaxes(1, 2)).swapaxes(2, 3)
+    if is_contiguous(matrix, 2) and not is_contiguous(matrix):
+        return _spread(small, matrix.swapaxes(2, 3), planes, pause).swapaxes(2, 3)
+    return lift_integers(small, matrix[0], _shaped(planes, matrix.shape[1:]))
+
+
+def _join(small: Moduli, products: Array, moduli: Moduli, block: Block, accumulate: bool) -> None:
+    for rows in cuts(products.shape[2], 128):
+        needed = np.s_[:, :, rows, : max(0, rows.stop + block.diagonal)]
+        reduce_to_word(
+            small, products[needed][:, 0], moduli.largest, block.c[needed][0, 0], accumulate=accumulate
+        )

@@ -44,7 +44,7 @@ def small_blocks(monkeypatch):
     for module, name, value in [
         (tiles, "_LEFT_BYTES", 8192),
         (tiles, "_PANELS_BYTES", 4096),
-        (tiles, "_ROW_BYTES", 64),
+        (tiles, "_DEPTH", 64),
         (tiles, "WORK_BETWEEN_PAUSES", 2**17),
         (products, "WORK_BETWEEN_PAUSES", 2**10),
         (products, "LARGE_SIDE", 32),

@@ -13,9 +13,7 @@ from llvmlite import ir
 
 from hpc_lcc.kernels.cpu import kernel_path, vector_bytes
 from hpc_lcc.kernels.methods import LIMB_BITS
-from hpc_lcc.kernels.source.values import F32, F64, I8, I16, I32, I64, Value, integer, join
-
-LOW_HALF = 2**32 - 1
+from hpc_lcc.kernels.source.values import F32, F64, I8, I16, I32, I64, LOW_HALF, Value, integer, join
 
 
 class Arithmetic(ABC):
@@ -100,6 +98,18 @@ class Bytes(Pairs):
     def _instruction(self, total: Value, left: Value, right: Value) -> Value:
         return total.call("x86.avx512.vpdpbusd.512", right.view(I8), left.view(I8))
 
+    def finish(self, sums: list[Value]) -> Value:
+        """The same in half the instructions, by narrowing first. A pack interleaves 128-bit quarters."""
+        if sums[0].count != 64:
+            return super().finish(sums)
+        a, b, c, d = sums[0].split(16)
+        shorts = [
+            x.call("x86.avx512.packssdw.512", y, result=x.view(I16).raw.type) for x, y in ((a, b), (c, d))
+        ]
+        x, y = (short.unsigned_minimum(short + self.modulus.to(I16)) for short in shorts)
+        quartered = x.call("x86.avx512.packuswb.512", y, result=x.view(I8).raw.type)
+        return quartered.view(I32).pick(i % 4 * 4 + i // 4 for i in range(16)).view(I8)
+
 
 class Limbs(Pairs):
     """p < 2^24: Karatsuba's three products of `Pairs`, for a centred residue low + 2^12 high.
@@ -124,46 +134,35 @@ class Limbs(Pairs):
         return super().finish([total])
 
 
-class Quotient(Arithmetic):
-    """p < 2^32: the sum modulo 2^64, beside a float64 sum of the same terms over p.
+class Words(Arithmetic):
+    """p < 2^32: a 64-bit sum of products of centred residues. Its quotient by p is below 2^42."""
+
+    sums: tuple[ir.Type, ...] = (I64,)
+
+    def left(self, residues: Value) -> list[Value]:
+        return [self.centred(residues).to(self.word)]
+
+    def add_product(self, total: Value, left: Value, right: Value) -> Value:
+        # The shifts change nothing, but let LLVM choose a multiplication of 32-bit numbers.
+        return total + (right.like(left) << 32 >> 32) * (right << 32 >> 32)
+
+
+class Single(Words):
+    """p < 2^16: `Words` in half the width, for just one product, which is below 2^30."""
+
+    sums = (I32,)
+
+    def add_product(self, total: Value, left: Value, right: Value) -> Value:
+        return total + left * right
+
+
+class Halves(Arithmetic):
+    """p < 2^62: w x = w low(x) + (2^32 w mod p) high(x), summed modulo 2^64 and, over p, as a float64.
 
     A term over p is below 2^32. After 256 of them the float is below 2^41, and its error below 1/16.
     """
 
-    sums: tuple[ir.Type, ...] = (I64, F64)
-
-    def left(self, residues: Value) -> list[Value]:
-        whole, real = self.right(residues)
-        return [whole, real * self.reciprocal]
-
-    def right(self, residues: Value) -> list[Value]:
-        whole = residues.to(self.word, unsigned=True)
-        return [whole, whole.to(self.real, unsigned=True)]
-
-    def add_product(self, total: Value, left: Value, right: Value) -> Value:
-        if total.is_float:
-            return right.multiply_add(left, total)
-        return total + self._product(right.like(left), right)
-
-    def _product(self, left: Value, right: Value) -> Value:
-        return (left & LOW_HALF) * (right & LOW_HALF)  # The masks select a quicker multiplication.
-
-    def fold(self, sums: list[Value]) -> list[Value]:
-        remainder = sums[0] - sums[1].nearest() * self.modulus
-        return [remainder, remainder.to(self.real) * self.reciprocal]
-
-
-class SmallQuotient(Quotient):
-    """p < 2^16: `Quotient` in half the width, for a single product. The quotient is below 2^16."""
-
-    sums = (I32, F32)
-
-    def _product(self, left: Value, right: Value) -> Value:
-        return left * right
-
-
-class Halves(Quotient):
-    """p < 2^62: two terms of `Quotient`, as w x = w low(x) + (2^32 w mod p) high(x) for any 64-bit x."""
+    sums = (I64, F64)
 
     def left(self, residues: Value) -> list[Value]:
         real = residues.to(F64)
@@ -171,16 +170,24 @@ class Halves(Quotient):
         return [residues, real * self.reciprocal, shifted, shifted.to(F64) * self.reciprocal]
 
     def right(self, residues: Value) -> list[Value]:
-        return super().right(residues & LOW_HALF) + super().right(residues.unsigned_shift(32))
+        halves = residues & LOW_HALF, residues.unsigned_shift(32)
+        return [part for half in halves for part in (half, half.to(F64, unsigned=True))]
 
-    def _product(self, left: Value, right: Value) -> Value:
-        return left * right if kernel_path() == "avx512" else left * (right & LOW_HALF)
+    def add_product(self, total: Value, left: Value, right: Value) -> Value:
+        if total.is_float:
+            return right.multiply_add(left, total)
+        # Without a 64-bit vector multiplication, the mask saves one of three 32-bit ones.
+        return total + left * (right if kernel_path() == "avx512" else right & LOW_HALF)
+
+    def fold(self, sums: list[Value]) -> list[Value]:
+        remainder = sums[0] - sums[1].nearest() * self.modulus
+        return [remainder, remainder.to(F64) * self.reciprocal]
 
 
 ARITHMETIC: dict[str, type[Arithmetic]] = {
     "bytes": Bytes,
     "pairs": Pairs,
     "limbs": Limbs,
-    "quotient": Quotient,
+    "words": Words,
     "halves": Halves,
 }

@@ -41,7 +41,7 @@ def compile_kernel(name: str, variant: tuple[str | int, ...]) -> tuple[str, byte
     parameters = inspect.signature(function).parameters
     signature = numba.int64(*[numba.int64] * len(parameters))
     with _jit_enabled():
-        compiled = numba.njit(signature, **_OPTIONS)(function).overloads[signature.args]
+        compiled: Any = numba.njit(signature, **_OPTIONS)(function).overloads[signature.args]
 
     module = binding.parse_assembly(compiled.library.get_llvm_str())
     arguments = ", ".join(f"i64 %argument{i}" for i in range(len(parameters)))

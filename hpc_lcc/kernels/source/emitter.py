@@ -53,6 +53,13 @@ class Emitter:
         with self.builder.if_then(condition.raw):
             yield
 
+    def allocate(self, size: int) -> Value:
+        """The address of aligned bytes on the stack."""
+        with self.builder.goto_entry_block():
+            slot = self.builder.alloca(ir.ArrayType(I8, size))
+        slot.align = 64
+        return Value(self.builder, self.builder.ptrtoint(slot, I64))
+
     def scalar(self, address: Value, element: ir.Type = I64) -> Value:
         return Value(self.builder, self.builder.load(self._pointer(address, element).raw, align=1))
 
@@ -61,49 +68,55 @@ class Emitter:
         vector = ir.VectorType(element, count)
         if available is None:
             return self.scalar(address, vector)
-        zeros = self.zeros(element, count)
-        if kernel_path() == "avx512":
-            arguments = self.constant(I32, 1), self._mask(count, available), zeros
-            name = f"masked.load.{zeros.suffix}.p0"
-            return self._pointer(address, vector).call(name, *arguments, result=vector)
-        source = Variable(address)
-        with self.when(available < count):
-            source.value = self._stage(zeros)
-            self._copy(source.value, address, available * (bits_of(element) // 8))
-        return self.scalar(source.value, vector)
+        result = Variable(zeros := self.zeros(element, count))
+        with self.builder.if_else((available < count).raw, likely=False) as (short, whole):
+            with whole:
+                result.value = self.scalar(address, vector)
+            with short:
+                if kernel_path() == "avx512":
+                    arguments = self.constant(I32, 1), self._mask(count, available), zeros
+                    name = f"masked.load.{zeros.suffix}.p0"
+                    result.value = self._pointer(address, vector).call(name, *arguments, result=vector)
+                else:
+                    stage = self._stage(zeros)
+                    self._copy(stage, address, available * (bits_of(element) // 8))
+                    result.value = self.scalar(stage, vector)
+        return result.value
 
     def store(self, address: Value, value: Value, available: Value | None = None) -> None:
         """Write a value, or only the first `available` entries of a vector."""
         pointer = self._pointer(address, value.raw.type)
         if available is None:
             self.builder.store(value.raw, pointer.raw, align=1)
-        elif kernel_path() == "avx512":
-            arguments = pointer, self.constant(I32, 1), self._mask(value.count, available)
-            value.call(f"masked.store.{value.suffix}.p0", *arguments, result=ir.VoidType())
-        else:
-            with self.builder.if_else((available < value.count).raw, likely=False) as (short, whole):
-                with short:
+            return
+        with self.builder.if_else((available < value.count).raw, likely=False) as (short, whole):
+            with whole:
+                self.store(address, value)
+            with short:
+                if kernel_path() == "avx512":
+                    arguments = pointer, self.constant(I32, 1), self._mask(value.count, available)
+                    value.call(f"masked.store.{value.suffix}.p0", *arguments, result=ir.VoidType())
+                else:
                     self._copy(address, self._stage(value), available * (value.size // value.count))
-                with whole:
-                    self.store(address, value)
 
-    def prefetch(self, address: Value) -> None:
-        """Start to bring a cache line in. The address need not be valid."""
+    def prefetch(self, address: Value, size: int = 64) -> None:
+        """Start to bring `size` bytes into the cache. The address need not be valid."""
         read, keep, data = (self.constant(I32, flag) for flag in (0, 3, 1))
-        self._pointer(address, I8).call("prefetch.p0", read, keep, data, result=ir.VoidType())
+        for line in range(0, size, 64):
+            self._pointer(address + line, I8).call("prefetch.p0", read, keep, data, result=ir.VoidType())
 
     def _pointer(self, address: Value, pointee: ir.Type) -> Value:
         return address.new(self.builder.inttoptr(address.raw, pointee.as_pointer()))
 
     def _mask(self, count: int, available: Value) -> Value:
         positions = available.new(ir.VectorType(I8, count)(list(range(count))))
-        return positions.unsigned_below(available.unsigned_minimum(count).to(I8))
+        return positions.unsigned_below(available.to(I8))
 
     def _stage(self, value: Value) -> Value:
         """The address of a copy on the stack: without masks, that is how a short vector is moved."""
-        slot = cgutils.alloca_once(self.builder, value.raw.type)
-        self.builder.store(value.raw, slot)
-        return value.new(self.builder.ptrtoint(slot, I64))
+        address = self.allocate(value.size)
+        self.store(address, value)
+        return address
 
     def _copy(self, target: Value, source: Value, size: Value) -> None:
         cgutils.raw_memcpy(

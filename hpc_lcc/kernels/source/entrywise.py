@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 from llvmlite import ir
 
-from hpc_lcc.kernels.cpu import vector_bytes
-from hpc_lcc.kernels.source.arithmetic import Arithmetic, Halves, Pairs, Quotient, SmallQuotient
+from hpc_lcc.kernels.cpu import kernel_path, vector_bytes
+from hpc_lcc.kernels.source.arithmetic import Arithmetic, Bytes, Halves, Pairs, Single, Words
 from hpc_lcc.kernels.source.emitter import Emitter, Variable, generated
 from hpc_lcc.kernels.source.objects import Object, address, data, read, size, stride
 from hpc_lcc.kernels.source.values import I32, I64, Value, integer
@@ -22,7 +22,7 @@ def _product(code: Emitter, field: Arithmetic, left: list[Value], right: list[Va
 
 
 def multiply_add(itemsize: int) -> Callable[..., int]:
-    arithmetic = {4: Quotient, 8: Halves}.get(itemsize, SmallQuotient)
+    arithmetic = {4: Words, 8: Halves}.get(itemsize, Single)
     count = vector_bytes() // max(2, min(itemsize, 4))
 
     @generated
@@ -79,7 +79,9 @@ def lift(itemsize: int) -> Callable[..., int]:
             total = field.add_product(total, code.scalar(constants + 16 + 4 * i, I32), digits)
             if i == 1 or itemsize == 2:
                 (total,) = field.fold([total])
-        return field.finish([total])
+        return (Bytes(field.modulus, 1) if itemsize == 1 and kernel_path() == "avx512" else field).finish(
+            [total]
+        )
 
     def large_residues(code: Emitter, parts: list[Value], constants: Value) -> Value:
         field = Halves(code.scalar(constants), itemsize)

@@ -48,11 +48,13 @@ def _micro_kernel(
     column: Value,
     columns: Value,
     accumulate: Value,
+    ahead: Value,
 ) -> None:
     """Set, or add to, `rows` targets from `column` on: packed rows `pitch` apart, times a packed panel."""
     field = ARITHMETIC[how.name](modulus, itemsize)
 
     def step(index: Value, sums: list[list[Variable]]) -> None:
+        code.prefetch(left + pitch * rows + index * (rows * how.parts * how.word))  # The next tile's rows.
         for part in range(how.parts):
             which = part % len(field.sums)
             offset = (index * how.parts + part) * how.word
@@ -61,9 +63,14 @@ def _micro_kernel(
                 weight = code.scalar(left + pitch * row + offset, field.sums[which])
                 sums[row][which].value = field.add_product(sums[row][which].value, weight, right)
 
+    def start_of(row: int) -> Value:
+        return code.scalar(targets + 8 * row) + column * itemsize
+
+    for row in range(rows):
+        code.prefetch(start_of(row) + ahead, how.columns * itemsize)
     sums = _sum_steps(code, field, (rows, how.columns), steps, safe_steps, step)
     for row in range(rows):
-        target = code.scalar(targets + 8 * row) + column * itemsize
+        target = start_of(row)
         result = Variable(field.finish(sums[row]))
         with code.when(accumulate > 0):
             result.value = field.add(result.value, code.load(target, field.entry, how.columns, columns))
@@ -112,15 +119,18 @@ def tiles(name: str, itemsize: int) -> Callable[..., int]:
         columns: Value,
         panels: Value,
         ahead: Value,
+        rows_ahead: Value,
     ) -> None:
         field = ARITHMETIC[name](modulus, itemsize)
         with code.loop(steps) as step:
-            rows = [code.scalar(sources + (step * group + i) * 8) + first * itemsize for i in range(group)]
+            rows, later = (
+                [code.scalar(sources + (index + i) * 8) + first * itemsize for i in range(group)]
+                for index in (step * group, step * group + rows_ahead)
+            )
             with code.loop(columns, tile_columns) as column:
                 starts = [row + column * itemsize for row in rows]
-                for start in starts:
-                    for line in range(0, tile_columns * itemsize, 64):
-                        code.prefetch(start + ahead + line)
+                for row in later:
+                    code.prefetch(row + column * itemsize + ahead, tile_columns * itemsize)
                 entries = [code.load(start, field.entry, tile_columns, columns - column) for start in starts]
                 parts = [part.view(integer(how.word)) for part in field.right(interleave(entries))]
                 code.store(
@@ -130,14 +140,15 @@ def tiles(name: str, itemsize: int) -> Callable[..., int]:
     def kernel(
         moduli: Object,
         packed: Object,
-        pitch: int,
         batch: int,
+        pitch: int,
         m: int,
         k: int,
+        safe_steps: int,
         depth: int,
         width: int,
-        safe_steps: int,
         ahead: int,
+        rows_ahead: int,
         rows: Object,
         n: int,
         diagonal: int,
@@ -152,7 +163,7 @@ def tiles(name: str, itemsize: int) -> Callable[..., int]:
         """
         panels = data(scratch)
         sources = panels + depth * width * entry_bytes
-        targets = sources + 8 * (k + group)
+        targets = sources + 8 * (k + group + rows_ahead)
         left = data(packed)
         for lane in range(size(moduli, 0)):
             modulus = read(data(moduli), lane)
@@ -167,7 +178,9 @@ def tiles(name: str, itemsize: int) -> Callable[..., int]:
                     term = 0
                     while term < k:
                         steps = (min(depth, k - term) + group - 1) // group
-                        pack_right(modulus, sources + 8 * term, steps, first, columns, panels, ahead)
+                        pack_right(
+                            modulus, sources + 8 * term, steps, first, columns, panels, ahead, rows_ahead
+                        )
                         row = max(0, first - diagonal)
                         while row < m:
                             height = tile_rows if row + tile_rows <= m else 1
@@ -185,6 +198,7 @@ def tiles(name: str, itemsize: int) -> Callable[..., int]:
                                     first + column,
                                     columns - column,
                                     accumulate + term,
+                                    ahead,
                                 )
                                 if height == tile_rows:
                                     whole_tile(*tile)

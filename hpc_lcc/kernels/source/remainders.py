@@ -7,10 +7,10 @@ residues r_i is sum(r_i W_i) - q M. A float64 sum of r_i (W_i / M) gives q. `rec
 from collections.abc import Callable
 
 from hpc_lcc.kernels.cpu import vector_bytes
-from hpc_lcc.kernels.source.arithmetic import LOW_HALF, Halves
+from hpc_lcc.kernels.source.arithmetic import Halves
 from hpc_lcc.kernels.source.emitter import Emitter, Variable, generated
 from hpc_lcc.kernels.source.objects import Object, address, data, size, stride
-from hpc_lcc.kernels.source.values import F64, I16, I32, I64, Value, integer
+from hpc_lcc.kernels.source.values import F64, I16, I32, I64, LOW_HALF, Value, integer
 
 
 def to_word(itemsize: int) -> Callable[..., int]:
@@ -28,6 +28,7 @@ def to_word(itemsize: int) -> Callable[..., int]:
         largest: Value,
         target: Value,
         width: Value,
+        accumulate: Value,
     ) -> None:
         field = Halves(modulus, 8)
         whole, over_modulus, over_product = (Variable(code.zeros(kind, count)) for kind in (I64, F64, F64))
@@ -47,13 +48,18 @@ def to_word(itemsize: int) -> Callable[..., int]:
             )
         quotient = (over_product.value - 0.49).nearest()
         add_term(table + lanes * 24, quotient, quotient.to(I32).to(F64))
-        result = field.finish(field.fold([whole.value, over_modulus.value]))
-        result = result.replace(result > largest, result - modulus)
+        result = Variable(field.finish(field.fold([whole.value, over_modulus.value])))
         for element in (I32, I64):
             with code.when(width.equals(element.width // 8)):
-                code.store(target, result.to(element), available)
+                with code.when(accumulate > 0):
+                    earlier = code.load(target, element, count, available).to(I64, unsigned=True)
+                    result.value = field.add(result.value, earlier)
+                centred = result.value.replace(result.value > largest, result.value - modulus)
+                code.store(target, centred.to(element), available)
 
-    def kernel(table: Object, a: Object, modulus: int, largest: int, out: Object, width: int) -> int:
+    def kernel(
+        table: Object, a: Object, modulus: int, largest: int, out: Object, width: int, accumulate: int
+    ) -> int:
         """The numbers with the residues (lanes, rows, n), modulo `modulus` and at most `largest`.
 
         Either the modulus is M, or the numbers are between 0 and 0.98 M. An entry of `out` has `width` bytes.
@@ -63,7 +69,9 @@ def to_word(itemsize: int) -> Callable[..., int]:
             source, target = address(a, 0, row), address(out, row)
             for i in range(0, length, count):
                 start, end = source + i * itemsize, target + i * width
-                one_vector(rows, lanes, start, lane_pitch, length - i, modulus, largest, end, width)
+                one_vector(
+                    rows, lanes, start, lane_pitch, length - i, modulus, largest, end, width, accumulate
+                )
         return 0
 
     return kernel

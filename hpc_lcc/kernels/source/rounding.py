@@ -5,10 +5,9 @@ from collections.abc import Callable
 from llvmlite import ir
 
 from hpc_lcc.kernels.cpu import vector_bytes
-from hpc_lcc.kernels.source.arithmetic import LOW_HALF
 from hpc_lcc.kernels.source.emitter import Emitter, Variable, generated
 from hpc_lcc.kernels.source.objects import Object, address, size, stride
-from hpc_lcc.kernels.source.values import F64, I32, I64, Value
+from hpc_lcc.kernels.source.values import F64, I32, I64, LOW_HALF, Value
 
 _NAN = 0x7FF8 << 48
 

@@ -9,8 +9,12 @@ from typing import Any
 from llvmlite import ir
 from numba.core import cgutils
 
+from hpc_lcc.kernels.cpu import kernel_path
+
 I8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
 F32, F64 = ir.FloatType(), ir.DoubleType()
+
+LOW_HALF = 2**32 - 1
 
 
 def integer(size: int) -> ir.IntType:
@@ -113,6 +117,14 @@ class Value:
 
     def to(self, element: ir.Type, unsigned: bool = False) -> "Value":
         """Integers as floats, or as integers of another width."""
+        if (
+            self.is_vector
+            and (self.element, element, unsigned) == (I64, F64, False)
+            and kernel_path() == "avx2"
+        ):
+            # LLVM would convert these one at a time.
+            high, low = (self >> 32).to(I32).to(F64), (self & LOW_HALF).to(F64, unsigned=True)
+            return high.multiply_add(2.0**32, low)
         if not isinstance(element, ir.IntType):
             convert = self.builder.uitofp if unsigned else self.builder.sitofp
         elif element.width < self.element.width:
