@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -26,16 +27,23 @@ def padded(array: Array, shape: Dimensions) -> Array:
     return result
 
 
-def joined(blocks: Array, output: Output, grid: Grid) -> Array:
-    """From (lanes, blocks, entries) to the whole output, without its padding."""
-    directions = [(axis, count) for axis, count in zip(output.axes, grid, strict=True) if axis is not None]
-    array = blocks.reshape(len(blocks), *(count for _, count in directions), *output.shape)
-    order, lengths = [0], list(output.shape)
-    for axis in range(len(lengths)):
-        for number, (along, count) in enumerate(directions):
-            if along == axis:  # a direction's blocks go just before the axis that they divide
-                order.append(1 + number)
-                lengths[axis] *= count
-        order.append(1 + len(directions) + axis)
-    whole = array.transpose(order).reshape(len(blocks), *lengths)
-    return whole[(slice(None), *map(slice, output.full_shape))]
+class Mosaic:
+    """An output that is filled block by block. It has `leading` axes, such as lanes, before its own."""
+
+    def __init__(self, output: Output, grid: Grid, leading: Dimensions, dtype: np.dtype[Any]) -> None:
+        counts = {axis: count for axis, count in zip(output.axes, grid, strict=True) if axis is not None}
+        pairs = [(counts.get(axis, 1), length) for axis, length in enumerate(output.shape)]
+        array = np.empty((*leading, *(count * length for count, length in pairs)), dtype)
+        self.whole = array[(..., *map(slice, output.full_shape))]
+        """Without its padding."""
+        # With every axis split in two, the halves that count blocks go first, in the order of the grid.
+        first = len(leading)
+        order = [*counts, *(axis for axis in range(len(pairs)) if axis not in counts)]
+        halves = [*(first + 2 * axis for axis in order), *range(first + 1, first + 2 * len(pairs), 2)]
+        self._blocks = array.reshape((*leading, *itertools.chain(*pairs))).transpose([*range(first), *halves])
+        self._outer = (slice(None),) * (first + len(pairs))
+
+    def fill(self, index: tuple[Any, ...], values: Array) -> None:
+        """Set the same tile of every block, from (*leading, blocks, entries)."""
+        target = self._blocks[(*self._outer, *index)]
+        target[...] = values.reshape(target.shape)

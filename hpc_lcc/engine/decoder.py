@@ -141,6 +141,9 @@ class Decoder:
         self, values: list[Array], errors: list[float], used: list[int], wrong: list[int]
     ) -> Decoded | None:
         plan = self._plan
+        if self._interpolator.is_direct:
+            value = np.asarray(values[0], order="C")
+            return Decoded(value, used, wrong, rounded_input_error(plan, value))
         outputs, error = self._finisher.run(values, errors)
         if plan.stream:
             flat = [output.reshape(len(output), -1) for output in outputs]

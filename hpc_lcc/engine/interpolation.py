@@ -7,15 +7,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hpc_lcc.engine.blocks import joined
+from hpc_lcc.engine.blocks import Mosaic
+from hpc_lcc.engine.results import direct_dtype, to_numbers
 from hpc_lcc.engine.rings import ring_of
+from hpc_lcc.fields.arrays import tile_shape, tiles
 from hpc_lcc.fields.floats import Magnitudes, largest, sum_rounding
 from hpc_lcc.fields.ring import Array, Mixer, Ring
 from hpc_lcc.planning import Plan
 from hpc_lcc.program.rounding import UNDERFLOW
 from hpc_lcc.program.splitting import pieces
 
-CHUNK_BYTES = 1 << 21
+CHUNK_BYTES = 1 << 18
+"""Of decoded residues at a time. As numbers they may be eight times that, and should stay in the cache."""
 
 Workers = tuple[int, ...]
 
@@ -39,70 +42,58 @@ class Interpolator:
         self._plan = plan
         self._ring = ring_of(plan.arithmetic)
         self._mixer = functools.lru_cache(maxsize=64)(functools.partial(_mixer, plan, self._ring))
+        self._dtype = direct_dtype(plan)
+        self.is_direct = self._dtype is not None
+        """Whether `run` turns each chunk into the user's numbers while it is still in the cache."""
 
     def run(
         self, replies: Mapping[int, Reply], chosen: Workers, others: Workers
     ) -> tuple[list[Array], list[float]]:
         """The decoded outputs, and in floating point their error bounds. Raises `Mismatch`."""
-        values, errors = [], []
-        for number, output in enumerate(self._plan.split.outputs):
-            rows = pieces(output.axes, self._plan.split.grid)
-            bounds = self._bounds(replies, chosen, others, number)
-            blocks = np.empty((self._ring.lanes, rows, math.prod(output.shape)), self._ring.dtype)
-            with np.errstate(all="ignore"):  # an overflow shows in the error bound
-                self._mix(replies, chosen, others, number, blocks, None if bounds is None else bounds[rows:])
-            values.append(joined(blocks, output, self._plan.split.grid))
-            errors.append(0.0 if bounds is None else float(bounds[:rows].max()))
-        return values, errors
+        with np.errstate(all="ignore"):  # an overflow shows in the error bound
+            found = [self._output(n, replies, chosen, others) for n in range(len(self._plan.split.outputs))]
+        return [value for value, _ in found], [error for _, error in found]
 
-    def _mix(
-        self,
-        replies: Mapping[int, Reply],
-        chosen: Workers,
-        others: Workers,
-        number: int,
-        blocks: Array,
-        slack: Array | None,
-    ) -> None:
-        mix = self._mixer(chosen, others, self._plan.split.outputs[number].role)
-        lanes, _, size = blocks.shape
-        chunk = (
-            max(CHUNK_BYTES // (len(others) * self._plan.arithmetic.entry_bytes * 4), 256) if others else size
+    def _output(
+        self, number: int, replies: Mapping[int, Reply], chosen: Workers, others: Workers
+    ) -> tuple[Array, float]:
+        plan, ring, output = self._plan, self._ring, self._plan.split.outputs[number]
+        rows, mix = pieces(output.axes, plan.split.grid), self._mixer(chosen, others, output.role)
+        bounds = None if plan.primes else self._bounds(number, replies, chosen, others)
+        leading, dtype = ((ring.lanes,), ring.dtype) if self._dtype is None else ((), self._dtype)
+        mosaic = Mosaic(output, plan.split.grid, leading, dtype)
+        busy = rows + len(others) + (0 if plan.primes else len(chosen))
+        chunk = max(CHUNK_BYTES // (busy * plan.arithmetic.entry_bytes), 256)
+        scratch = np.empty(
+            ring.lanes * (rows + len(others)) * min(chunk, math.prod(output.shape)), ring.dtype
         )
-        chunk = min(chunk if slack is None else CHUNK_BYTES // (8 * len(chosen)), size)
-        expected = np.empty((len(others), lanes, chunk), blocks.dtype)
-        for start in range(0, size, chunk):
-            part = slice(start, start + chunk)
-            predictions = list(expected[:, :, : size - start])
-            mix(
-                [replies[w].outputs[number][:, part] for w in chosen],
-                [*blocks[:, :, part].swapaxes(0, 1), *predictions],
-            )
-            for i, (worker, prediction) in enumerate(zip(others, predictions, strict=True)):
+        start = 0
+        for index in tiles(output.shape, chunk):
+            size = math.prod(tile_shape(output.shape, index))
+            part = slice(start, start + size)
+            mixed = scratch[: ring.lanes * (rows + len(others)) * size].reshape(ring.lanes, -1, size)
+            mix([replies[worker].outputs[number][:, part] for worker in chosen], list(mixed.swapaxes(0, 1)))
+            for row, worker in enumerate(others, rows):
                 actual = replies[worker].outputs[number][:, part]
-                off = (
-                    prediction != actual
-                    if slack is None
-                    else abs(prediction - actual) > 2 * (slack[i] + replies[worker].errors[number])
-                )
+                if bounds is None:
+                    off = mixed[:, row] != actual
+                else:
+                    off = abs(mixed[:, row] - actual) > 2 * (bounds[row] + replies[worker].errors[number])
                 if off.any():
-                    lane, entry = np.unravel_index(off.argmax(), off.shape)
-                    raise Mismatch(worker, number, int(lane), start + int(entry))
+                    lane, entry = divmod(int(off.argmax()), size)
+                    raise Mismatch(worker, number, lane, start + entry)
+            mosaic.fill(index, to_numbers(plan, [mixed[:, :rows]]) if self.is_direct else mixed[:, :rows])
+            start += size
+        return mosaic.whole, 0.0 if bounds is None else float(bounds[:rows].max())
 
-    def _bounds(
-        self, replies: Mapping[int, Reply], chosen: Workers, others: Workers, number: int
-    ) -> Array | None:
+    def _bounds(self, number: int, replies: Mapping[int, Reply], chosen: Workers, others: Workers) -> Array:
         """The error of each row: the weights' magnitudes times each reply's error and rounding."""
-        if self._plan.arithmetic.field == "exact":
-            return None
-        relative = self._plan.code.weight_error + sum_rounding(len(chosen))
+        plan = self._plan
+        relative = plan.code.weight_error + sum_rounding(len(chosen))
         sizes = np.array([largest(replies[worker].outputs[number]) for worker in chosen])
         own = np.array([replies[worker].errors[number] for worker in chosen])
-        with np.errstate(all="ignore"):
-            gains = _weights(self._plan, Magnitudes(), chosen, others, self._plan.split.outputs[number].role)[
-                0
-            ]
-            bounds = gains @ (own + relative * sizes) * (1 + relative) + len(chosen) * UNDERFLOW * sizes.any()
+        (gains,) = _weights(plan, Magnitudes(), chosen, others, plan.split.outputs[number].role)
+        bounds = gains @ (own + relative * sizes) * (1 + relative) + len(chosen) * UNDERFLOW * sizes.any()
         return np.where(np.isnan(bounds), np.inf, bounds)
 
 
@@ -112,5 +103,4 @@ def _weights(plan: Plan, ring: Ring, chosen: Workers, others: Workers, role: str
 
 
 def _mixer(plan: Plan, ring: Ring, chosen: Workers, others: Workers, role: str) -> Mixer:
-    with np.errstate(all="ignore"):
-        return ring.mixer(_weights(plan, ring, chosen, others, role))
+    return ring.mixer(_weights(plan, ring, chosen, others, role))

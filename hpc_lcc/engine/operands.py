@@ -10,7 +10,7 @@ import numpy as np
 
 from hpc_lcc.engine.blocks import block_indices, padded
 from hpc_lcc.engine.rings import ring_of
-from hpc_lcc.fields.arrays import tiles
+from hpc_lcc.fields.arrays import tile_shape, tiles
 from hpc_lcc.fields.floats import Floats, Magnitudes, largest, sum_rounding
 from hpc_lcc.fields.ring import Array, Mixer
 from hpc_lcc.fields.scaling import ceil_log2
@@ -67,18 +67,12 @@ class OperandEncoder:
         size = math.prod(self._shape)
         store = self._store(size if keep else min(size, self._chunk))
         for number, segment in enumerate(self._segments):
-            parts = [
-                _gathered(block[segment.start : segment.stop])
-                if self._thin
-                else block[segment.start : segment.stop]
-                for block in blocks
-            ]
+            parts = [block[segment.start : segment.stop] for block in blocks]
+            if self._thin:
+                parts = list(map(_gathered, parts))
             shape, done = (segment.stop - segment.start, *self._shape[1:]), 0
             for index in tiles(shape, self._chunk):
-                tile = (
-                    *(len(range(n)[each]) for each, n in zip(index, shape, strict=False)),
-                    *shape[len(index) :],
-                )
+                tile = tile_shape(shape, index)
                 first = segment.start * self._row + done if keep else 0
                 sources = store[:, :, first : first + math.prod(tile)]
                 for part, source in zip(parts, sources, strict=False):
@@ -98,9 +92,8 @@ class OperandEncoder:
                 elif parts := [self._kept[:, start:stop] for start, stop in self._sent(worker)]:
                     np.concatenate(parts, axis=1, out=share)
         for number, segment in enumerate(self._segments):
-            self._mix(
-                number, self._kept[:, :, segment.start * self._row : segment.stop * self._row], shares, 0
-            )
+            entries = slice(segment.start * self._row, segment.stop * self._row)
+            self._mix(number, self._kept[:, :, entries], shares, 0)
 
     def error(self, values: Array) -> float:
         """In floating point, a bound on the error of an entry of any share."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -46,9 +47,8 @@ def to_numbers(plan: Plan, outputs: Sequence[Array]) -> Array:
         return ring.integers(outputs[0])
     elif plan.options.fractions:
         whole = ring.integers(outputs[0])
-        return np.array([form.scales[0] * each for each in whole.ravel().tolist()], object).reshape(
-            whole.shape
-        )
+        fractions = [form.scales[0] * each for each in whole.ravel().tolist()]
+        return np.array(fractions, object).reshape(whole.shape)
     else:
         try:
             parts = [ring.floats(output, scale) for output, scale in zip(outputs, form.scales, strict=True)]
@@ -61,6 +61,18 @@ def to_numbers(plan: Plan, outputs: Sequence[Array]) -> Array:
     result = np.empty(parts[0].shape, complex)
     result.real, result.imag = parts
     return result
+
+
+def direct_dtype(plan: Plan) -> np.dtype[Any] | None:
+    """The result's dtype, if the decoded output is the result itself and every entry is sure to fit."""
+    form, finish = plan.form, plan.split.finish
+    is_output = [node.op for node in finish.nodes] == ["input"] and len(finish.outputs) == 1
+    if plan.stream or not plan.primes or not is_output:
+        return None
+    if form.kind == Kind.INTEGER:
+        return np.dtype(np.int64) if form.bound < 2**63 else None
+    fits = form.bound * form.scales[0] < 2**1023 and not plan.options.fractions
+    return np.dtype(np.float64) if fits else None
 
 
 def rounded_input_error(plan: Plan, value: Array) -> float:

@@ -159,3 +159,8 @@ def tiles(shape: tuple[int, ...], entries: int) -> Iterator[tuple[Any, ...]]:
     else:
         for start in range(shape[0]):
             yield from ((slice(start, start + 1), *rest) for rest in tiles(shape[1:], entries))
+
+
+def tile_shape(shape: tuple[int, ...], index: tuple[Any, ...]) -> tuple[int, ...]:
+    """The shape of one of the `tiles`."""
+    return (*(len(range(n)[each]) for n, each in zip(shape, index, strict=False)), *shape[len(index) :])
