@@ -8,9 +8,11 @@ import click
 
 from hpc_lcc.cli.terminal import format_bytes, format_count, format_seconds, print_json, print_table
 from hpc_lcc.options import Options
+from hpc_lcc.planning import Plan
 from hpc_lcc.timing.compare import Comparison, Entry, compare, is_sparse
 
-_HEADER = ("code", "blocks", "nonzeros", "k", "spare", "bytes to a worker", "multiply-adds", "predicted", "")
+_FIGURES = ("code", "blocks", "nonzeros", "threshold", "spare_workers", "share_bytes", "reply_bytes", "work")
+_HEADER = ("code", "blocks", "nonzeros", "k", "spare", "share", "reply", "multiply-adds", "predicted", "")
 
 
 def print_comparison(
@@ -47,16 +49,10 @@ def print_comparison(
 
 
 def _row(entry: Entry) -> dict[str, Any]:
-    plan, workers = entry.plan, range(1, entry.plan.workers + 1)
+    summary = entry.plan.summary()
     return {
-        **{
-            key: value
-            for key, value in plan.summary().items()
-            if key in ("code", "blocks", "nonzeros", "threshold")
-        },
-        "spare_workers": plan.spare_workers,
-        "bytes_to_a_worker": max(plan.share_bytes(worker, "query") for worker in workers),
-        "work": max(map(plan.work, workers)),
+        **{key: summary[key] for key in _FIGURES},
+        "flags": _flags(entry.plan),
         "predicted_seconds": entry.seconds if entry.seconds < math.inf else None,
         "unfinished_fraction": entry.unfinished,
         "lacks": list(entry.lacks),
@@ -67,22 +63,27 @@ def _cells(row: dict[str, Any]) -> list[object]:
     remarks = [f"baseline: ignores --{', --'.join(row['lacks'])}"] * bool(row["lacks"])
     remarks += [f"{row['unfinished_fraction']:.1%} of rounds never finish"] * bool(row["unfinished_fraction"])
     return [
-        *(row[key] for key in ("code", "blocks", "nonzeros", "threshold", "spare_workers")),
-        format_bytes(row["bytes_to_a_worker"]),
+        *(row[key] for key in _FIGURES[:5]),
+        format_bytes(row["share_bytes"]),
+        format_bytes(row["reply_bytes"]),
         format_count(row["work"]),
         format_seconds(row["predicted_seconds"]) if row["predicted_seconds"] else "never",
         "; ".join(remarks),
     ]
 
 
+def _flags(plan: Plan) -> str:
+    """The options that tell this plan from the others."""
+    options = plan.options
+    flags = f"--code {options.code} --stragglers {options.stragglers}"
+    flags += f" --blocks {'x'.join(map(str, options.blocks))}" if options.blocks else ""
+    return flags + (f" --nonzeros {plan.nonzeros}" if is_sparse(plan) else "")
+
+
 def _verdict(comparison: Comparison) -> str:
     best = comparison.best
     plan = best.plan
-    flags = f"--code {plan.code.name}"
-    flags += f" --blocks {'x'.join(map(str, plan.options.blocks))}" if plan.options.blocks else ""
-    flags += f" --stragglers {plan.options.stragglers}"
-    flags += f" --nonzeros {plan.nonzeros}" if is_sparse(plan) else ""
-    sentences = [f"--code auto takes {flags}."]
+    sentences = [f"--code auto takes {_flags(plan)}."]
     if plan.code.name == "uncoded":
         sentences.append("Uncoded wins: coding does not pay here.")
     elif not is_sparse(plan) and any(is_sparse(entry.plan) for entry in comparison.entries):

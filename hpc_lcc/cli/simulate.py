@@ -32,7 +32,7 @@ _MAX_TRIALS = 1_000_000
 @click.option(
     "--cores",
     metavar="N",
-    help="Cores that all ranks share, or each. Default: this machine's up to 64 workers, and each beyond.",
+    help="Cores that all ranks share: a count, local or each. Default: local up to 64 workers, else each.",
 )
 @click.option("--latency", metavar="SECONDS", help="A network's time for one message. Default: no network.")
 @click.option("--bandwidth", metavar="BYTES", help="A network link's bytes a second, such as 12.5e9.")

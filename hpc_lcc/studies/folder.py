@@ -116,7 +116,7 @@ class Folder:
         return [table for table in tables if table.exists()]
 
     def _refuse_changes(self, digests: dict[str, str]) -> None:
-        """Comments, layout, the title and [slurm] may change; the rest only while nothing is recorded."""
+        """Comments, layout, the title and [slurm] may change; the rest only until a round has run."""
         before, digests_before = _read_record(self.path)
         changed = [f"the file {name}" for name in digests if digests_before.get(name) != digests[name]]
         if before.points != self.spec.points:
@@ -128,11 +128,14 @@ class Folder:
         if not changed:
             return
         with self._lock("study", fcntl.LOCK_EX | fcntl.LOCK_NB):
-            if Folder(self.path, before).rows() or (self.path / "study.sbatch").exists():
+            has_rounds = any(row["status"] != "infeasible" for row in Folder(self.path, before).rows())
+            if has_rounds or (self.path / "study.sbatch").exists():
                 raise InputError(
                     f"{self.path} holds a study from before {' and '.join(changed)} changed, and the two "
                     "cannot be mixed: give -o a new folder, or undo the change to resume"
                 )
+            for table in self._tables():
+                table.unlink()
 
     @contextmanager
     def _lock(self, name: str, operation: int) -> Iterator[None]:

@@ -14,7 +14,7 @@ import psutil
 
 import hpc_lcc as lcc
 from hpc_lcc.errors import InputError
-from hpc_lcc.files import load_function, load_job, source_files
+from hpc_lcc.files import load_job, source_files
 from hpc_lcc.files.locations import Location, reading
 from hpc_lcc.options import Options, check_workers
 from hpc_lcc.program.marks import marked
@@ -47,14 +47,13 @@ def check_sources(points: Iterable[Point]) -> dict[str, str]:
 
     Like all of this module, it expects the spec's folder to be the working directory.
     """
-    sources = {(point.settings["function"], *input_texts(point.settings)) for point in points}
+    settings = [point.settings for point in points]
+    sources = {(one["function"], bool(one.get("each")), tuple(input_texts(one))) for one in settings}
     names = set()
-    for function, *texts in sorted(sources):
-        load_job(function, texts, shapes=True) if any(map(_SHAPE.fullmatch, texts)) else load_function(
-            function
-        )
+    for function, each, texts in sorted(sources):
+        load_job(function, texts, shapes=True, each=each)
         names.update(source_files(function, [text for text in texts if not _SHAPE.fullmatch(text)]))
-    for delay in {point.settings.get("delay", "none") for point in points}:
+    for delay in {one.get("delay", "none") for one in settings}:
         parse_delay(delay)
         names.update(replayed_reports(delay))
     return {name: _digest(Location.parse(name)) for name in sorted(names)}

@@ -33,6 +33,7 @@ _COUNTS = (
     "worker_work",
     "delay_seed",
 )
+_NO_FORMULA = re.compile(r"\d.*|-[\d.]+")  # such as 75%, 4x4 or -3
 _WHOLE = ("round", *_COUNTS, "format")
 _FIRST = ("point", "scheme", "round", "status", "timing", "seconds")
 _LAST = (*_TIMES[1:], "planned_code", *_COUNTS, "checked", "oversubscribed", "note")
@@ -62,7 +63,7 @@ def append_rows(path: Path, header: Sequence[str], rows: Iterable[Row]) -> None:
 def _cell(value: Any) -> str:
     if isinstance(value, str):
         text = " ".join(value.split())  # a row is one line
-        return text if text[:1].isdigit() else spreadsheet_text(text)  # 75% and 4x4 are no formulas
+        return text if _NO_FORMULA.fullmatch(text) else spreadsheet_text(text)
     if isinstance(value, float):
         return f"{value:.9g}"
     return "" if value is None else str(value).lower()

@@ -7,7 +7,9 @@ from collections.abc import Collection
 from typing import Any
 
 from hpc_lcc.errors import InputError
-from hpc_lcc.options import Options, check_workers, positive_number, split_options
+from hpc_lcc.limits import MAX_WORKERS
+from hpc_lcc.options import Options, RunOptions, check_workers, positive_number, split_options
+from hpc_lcc.runtime import parse_faults
 from hpc_lcc.timing.machine import Machine
 from hpc_lcc.timing.simulation import SPECULATIVE
 
@@ -52,7 +54,9 @@ def check_value(key: str, value: Any) -> Any:
     try:
         _check(key, value)
     except InputError as error:
-        raise InputError(str(error).replace(f"--{key.replace('_', '-')}", f"`{key}`", 1)) from None
+        message = str(error).replace(f"--{key.replace('_', '-')}", f"`{key}`", 1)
+        hint = ". A list of values to try goes under [sweep]" * (isinstance(value, list) and key not in LISTS)
+        raise InputError(message + hint) from None
     return value
 
 
@@ -75,6 +79,10 @@ def _check(key: str, value: Any) -> None:
         need(texts, 'a list of files or shapes, such as ["1000x64:int8"]')
     elif key == "workers":
         check_workers(value)
+    elif key == "inject":
+        parse_faults(RunOptions(inject=value).inject, MAX_WORKERS)
+    elif key == "blocks" and isinstance(value, list):
+        need(False, 'one count, or a grid such as "4x4"')
     elif key in MACHINE_OPTIONS:
         Machine(**{key: value})
     elif (key, value) != ("code", SPECULATIVE):

@@ -20,6 +20,8 @@ from hpc_lcc.timing.simulation import SPECULATIVE, simulate
 Function = Callable[..., Any]
 
 _TRIALS = 200
+_DRAWS = 50_000
+"""Many workers need fewer trials: their order statistics vary less."""
 _MORE_SPARE = (8, 4, 2)
 """Under delays, leaving one worker in so many behind is tried too."""
 
@@ -87,7 +89,7 @@ def compare(
     """Plan the job with each code, and simulate each plan under the same delays."""
     machine = machine or Machine(default_cores(workers))
     model = parse_delay(delay or "none")
-    draws = [(0, index) for index in range(_TRIALS if model.terms else 1)]
+    draws = [(0, index) for index in range(min(_TRIALS, 20 + _DRAWS // workers) if model.terms else 1)]
     stragglers = int(options.blocks is None) if options.stragglers is None else options.stragglers
 
     def entry(plan: Plan) -> Entry:

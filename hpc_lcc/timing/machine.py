@@ -15,16 +15,18 @@ class Machine:
     """Like options, the settings check themselves, and accept the command line's text."""
 
     cores: int | Literal["each"] = "each"
-    """The cores that all ranks share, or one for each rank."""
+    """The cores that all ranks share, or one for each rank. "local" is taken as this machine's count."""
     latency: float | None = None
     """Seconds that a message spends on a network, if there is one."""
     bandwidth: float | None = None
     """Bytes a second through the network link of the master, and of fusion."""
 
     def __post_init__(self) -> None:
-        if self.cores != "each":
+        if str(self.cores) == "local":
+            object.__setattr__(self, "cores", _local_cores())
+        elif self.cores != "each":
             if not str(self.cores).isdecimal() or len(str(self.cores)) > 9 or int(self.cores) < 1:
-                raise InputError(f"--cores must be a whole number of at least 1, or each; not {self.cores!r}")
+                raise InputError(f"--cores must be a count of at least 1, each or local; not {self.cores!r}")
             object.__setattr__(self, "cores", int(self.cores))
         for name in ("latency", "bandwidth"):
             value = getattr(self, name)
@@ -46,7 +48,11 @@ class Machine:
 
 def default_cores(workers: int) -> int | Literal["each"]:
     """This machine's cores for a job that one would start on it; a larger job is meant for a cluster."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = _local_cores()
     if "SLURM_JOB_ID" in os.environ or workers > max(_WORKSTATION_RANKS, 2 * cores):
         return "each"
     return cores
+
+
+def _local_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -18,6 +18,7 @@ from hpc_lcc.engine.rings import ring_of
 from hpc_lcc.fields.residues import Residues
 from hpc_lcc.fields.ring import Array, Ring
 from hpc_lcc.planning.task import Arithmetic
+from hpc_lcc.timing.costs import Product
 
 _RUNS = 5
 _PATIENCE_SECONDS = 0.03
@@ -25,11 +26,24 @@ _ENTRIES = 2**19
 _EXCHANGES = 100
 
 
-def measure(arithmetic: Arithmetic) -> dict[str, float]:
+def measure_costs(arithmetic: Arithmetic) -> dict[str, float]:
     """The fields of `Costs`."""
     lane = ring_of(arithmetic._replace(primes=arithmetic.primes[:1]))
     with threadpool_limits(1):
         return _kernels(lane, arithmetic) | _conversions(ring_of(arithmetic)) | _messages()
+
+
+def measure_product(arithmetic: Arithmetic, product: Product) -> float:
+    """The seconds of one multiply-add, counted as if a Gram matrix had no symmetry."""
+    ring, (batch, rows, inner, columns, is_gram, is_transposed) = ring_of(arithmetic), product
+    a = (
+        _filled(ring, batch, inner, rows).swapaxes(2, 3)
+        if is_transposed
+        else _filled(ring, batch, rows, inner)
+    )
+    work = partial(ring.gram, a) if is_gram else partial(ring.matmul, a, _filled(ring, batch, inner, columns))
+    with threadpool_limits(1):
+        return _seconds(work) / (batch * rows * inner * columns)
 
 
 def _seconds(work: Callable[[], object]) -> float:
@@ -57,13 +71,14 @@ def _kernels(lane: Ring, arithmetic: Arithmetic) -> dict[str, float]:
         with np.errstate(all="ignore"):
             return _seconds(partial(lagrange_basis, lane, nodes[1:], nodes[:1]))
 
-    square, wide, vector = _filled(lane, 1, 512, 512), _filled(lane, 1, 2048, 2048), _filled(lane, 1, 2048, 1)
-    read = _seconds(partial(lane.matmul, wide, vector)) / wide.size
+    row, wide, vector = _filled(lane, _ENTRIES), _filled(lane, 1, 2048, 2048), _filled(lane, 1, 2048, 1)
+    table = np.ones((512, 1024), np.int8)
     few, many = mixing(4, 4), mixing(32, 32)
     mix = max(many - few, many / 4) / 28
     return {
-        "product": _seconds(partial(lane.matmul, square, square)) / 512**3,
-        "read": read,
+        "entrywise": _seconds(partial(lane.multiply, row, row)) / row.size,
+        "read": _seconds(partial(lane.matmul, wide, vector)) / wide.size,
+        "gather": _seconds(table.T.copy) / table.size,
         "mix": mix,
         "write": max(few - 4 * mix, 0.0),
         "weight": weights(240) / 240**2,

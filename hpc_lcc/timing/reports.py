@@ -50,8 +50,7 @@ def task_seconds(report: dict[str, Any]) -> NDArray[np.float64]:
 
     def seconds(worker: dict[str, Any]) -> float:
         sent = worker.get("sent") or 0.0
-        frozen = f"freeze:{worker.get('worker')}" in report.get("injected", ())
-        if frozen or worker["state"] in ("dead", "failed") or worker.get("delay_seconds", 0) is None:
+        if worker["state"] in ("dead", "failed") or worker.get("delay_seconds", 0) is None:
             return math.inf
         if worker.get("arrived") is not None:
             return worker["arrived"] - sent - computing

@@ -7,11 +7,15 @@ import numpy as np
 
 from hpc_lcc.codes.lagrange import LagrangeCode
 from hpc_lcc.fields.arrays import Kind
-from hpc_lcc.planning import Plan
+from hpc_lcc.planning import Plan, Task
+from hpc_lcc.program import analysis
+from hpc_lcc.program.graph import Graph, Node
 from hpc_lcc.program.splitting import pieces
-from hpc_lcc.timing.costs import Costs, costs_for
+from hpc_lcc.timing.costs import Costs, Product, costs_for, multiply_add_seconds
 from hpc_lcc.timing.delays import Seconds
 from hpc_lcc.timing.machine import Machine
+
+_DECODING_CALLS = 8
 
 
 @dataclass(frozen=True)
@@ -36,20 +40,20 @@ class Steps:
 
 def predict_steps(plan: Plan, machine: Machine) -> Steps:
     costs, workers = costs_for(plan.arithmetic), range(1, plan.workers + 1)
-    resident, query = (
-        np.array([plan.share_bytes(w, stage) for w in workers], float) for stage in ("resident", "query")
+    query, reply, work = (
+        np.array(list(map(size, workers)), float) for size in (plan.share_bytes, plan.reply_bytes, plan.work)
     )
-    reply, work = (np.array(list(map(size, workers)), float) for size in (plan.reply_bytes, plan.work))
     entry_bytes = plan.arithmetic.dtype.itemsize
 
     # Within a host the receiver copies. A network's link is the master's own, or fusion's, and is serial.
     link, latency = 1 / (machine.bandwidth or math.inf), machine.latency or 0.0
     inbound = max(link, costs.copy)
     sending = costs.message + query * link
-    computing = work * costs.product + (resident + query + reply) / entry_bytes * costs.read
+    busiest = int(work.argmax())
+    computing = _evaluating(plan.task(busiest + 1), costs) * work / max(work[busiest], 1)
     return Steps(
         sent=_lifting(plan, costs) + np.cumsum(_mixing(plan, costs) + sending),
-        compute=computing + query * costs.copy + costs.call + 2 * costs.message,
+        compute=computing + (query + reply) * costs.copy + costs.call + 2 * costs.message,
         receive=costs.message + reply * inbound + reply / entry_bytes * costs.read,
         resend=float(sending.max()),
         latency=latency,
@@ -58,16 +62,41 @@ def predict_steps(plan: Plan, machine: Machine) -> Steps:
     )
 
 
+def _evaluating(task: Task, costs: Costs) -> float:
+    """Matrix products at the rate measured for their shape, and the rest of the work entry by entry."""
+    graph, seconds = task.graph, 0.0
+    for node in graph.nodes:
+        if node.op == "product" and len(node.args) == 2 and graph.summed(node):
+            product = _as_product(graph, node)
+            seconds += math.prod(product[:4]) * multiply_add_seconds(task.arithmetic, product)
+        elif node.op == "product" and not node.is_transpose:
+            seconds += node.size * math.prod(graph.summed(node).values()) * costs.entrywise
+        elif node.op in ("add", "power"):
+            seconds += analysis.work(Graph((node,), ())) * costs.entrywise
+    return task.arithmetic.lanes * seconds
+
+
+def _as_product(graph: Graph, node: Node) -> Product:
+    (left, right), summed = node.labels, graph.summed(node)
+    lengths = {(True, True): 1, (True, False): 1, (False, True): 1}
+    for label, length in enumerate(node.shape):
+        lengths[label in left, label in right] *= length
+    batch, rows, columns = lengths.values()
+    return Product(
+        batch, rows, math.prod(summed.values()), columns, analysis.is_gram(node), left[-1] not in summed
+    )
+
+
 def _lifting(plan: Plan, costs: Costs) -> float:
     """The master turns every block into residues, and draws the masks."""
-    return sum(
-        costs.call
-        + plan.arithmetic.lanes
-        * math.prod(operand.shape)
-        * (coding.pieces * costs.lift + coding.masks * costs.mask)
-        for (*_, stages, coding), operand in zip(plan.feeds, plan.split.operands, strict=True)
-        if "query" in stages
-    )
+    seconds = 0.0
+    for number in plan.task(1).slots_in("query"):
+        coding, entries = plan.feeds[number].coding, math.prod(plan.split.operands[number].shape)
+        lifting = plan.arithmetic.lanes * costs.lift + bool(plan.thin_axes[number]) * costs.gather
+        seconds += costs.call + entries * (
+            coding.pieces * lifting + coding.masks * plan.arithmetic.lanes * costs.mask
+        )
+    return seconds
 
 
 def _mixing(plan: Plan, costs: Costs) -> Seconds:
@@ -79,8 +108,9 @@ def _mixing(plan: Plan, costs: Costs) -> Seconds:
     for number in plan.task(1).slots_in("query"):
         coding = plan.feeds[number].coding
         entries = np.array([math.prod(plan.task(w).slots[number].shape) for w in workers.tolist()], float)
-        terms = is_mixed * (0 if coding.is_plain else coding.pieces + coding.masks)
-        seconds += plan.arithmetic.lanes * entries * (costs.write + terms * costs.mix)
+        mixing = costs.write + (coding.pieces + coding.masks) * costs.mix
+        each = plan.arithmetic.dtype.itemsize * costs.copy + (is_mixed & (not coding.is_plain)) * mixing
+        seconds += plan.arithmetic.lanes * entries * each
     return seconds
 
 
@@ -93,5 +123,10 @@ def _decoding(plan: Plan, costs: Costs) -> float:
         join = costs.join_long
     else:
         join = costs.join if form.kind == Kind.INTEGER else costs.join_float
-    in_a_lane = weights + decoded * costs.write + math.prod(form.shape) * join / plan.rounds
-    return 2 * costs.call + plan.decode_work * costs.mix + plan.arithmetic.lanes * in_a_lane
+    replies = needed * len(plan.code.groups) * sum(math.prod(each.shape) for each in plan.split.outputs)
+    passes = replies * costs.read + decoded * costs.write + math.prod(form.shape) * join / plan.rounds
+    return (
+        _DECODING_CALLS * costs.call
+        + plan.decode_work * costs.mix
+        + plan.arithmetic.lanes * (weights + passes)
+    )

@@ -88,11 +88,11 @@ def by_panel(outcomes: Iterable[Outcome], axis: str | None = None) -> dict[str, 
 def provenance(outcomes: Collection[Outcome]) -> str:
     """Where the times came from, and the delay model if there is only one."""
     kinds = {outcome.rows[0]["timing"] for outcome in outcomes}
-    text = "Times " + "; ".join(words for kind, words in TIMINGS.items() if kind in kinds)
+    text = f"Times: {'; '.join(words for kind, words in TIMINGS.items() if kind in kinds)}."
     delays = {outcome.settings.get("delay") for outcome in outcomes}
     if len(delays) == 1 and None not in delays:
-        text += f" ({delays.pop()})"
-    if any(outcome.rows[0].get("oversubscribed") == "true" for outcome in outcomes):
-        text += ". Ranks outnumbered cores"
-        text += "" if all(o.rows[0].get("oversubscribed") == "true" for o in outcomes) else " at some points"
-    return text + "."
+        text += f" Delays: {delays.pop()}."
+    crowded = [outcome.rows[0].get("oversubscribed") == "true" for outcome in outcomes]
+    if any(crowded):
+        text += f" Ranks outnumbered cores{'' if all(crowded) else ' at some points'}."
+    return text

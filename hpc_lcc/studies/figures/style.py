@@ -20,6 +20,8 @@ GREY, PALE = "#555555", "#D9D9D9"
 _COLOURS = (BLUE, VERMILION, GREEN, "#000000", PURPLE, ORANGE, SKY)
 _MARKERS = "os^DvPX*<>"
 
+_LOG_STEPS = {0.8: (1, 1.5, 2, 3, 5, 7), 2: (1, 2, 5), 3: (1, 3), math.inf: (1,)}
+
 WIDTH = 7.2
 """Inches across both columns of a page."""
 
@@ -55,7 +57,8 @@ def panels(count: int, title: str, caption: str, height: float, across: int = 3)
     figure = Figure(figsize=(width, height * rows + 1.0), layout="constrained")
     figure.suptitle(textwrap.fill(title, int(12 * width)), fontweight="bold")
     body = figure.add_subfigure(figure.add_gridspec()[0])
-    body.suptitle(textwrap.fill(caption, int(17 * width)), fontsize=7.5, color=GREY)
+    lines = math.ceil(len(caption) / (16 * width))  # of about equal length
+    body.suptitle(textwrap.fill(caption, len(caption) // lines + 10), fontsize=7.5, color=GREY)
     return figure, [body.add_subplot(rows, math.ceil(count / rows), index + 1) for index in range(count)]
 
 
@@ -72,9 +75,8 @@ def logarithmic(axis: Axis) -> None:
     axis.axes.set(**{f"{axis.axis_name}scale": "log"})  # type: ignore[attr-defined]
     low, high = sorted(axis.get_view_interval())
     decades = math.log10(high / low)
-    steps = (
-        (1,) if decades > 3 else (1, 3) if decades > 2 else (1, 2, 5) if decades > 1 else (1, 1.5, 2, 3, 5, 7)
-    )
+    crowding = decades * (1.5 if axis.axis_name == "x" else 1)  # type: ignore[attr-defined]
+    steps = next(steps for most, steps in _LOG_STEPS.items() if crowding <= most)
     axis.set_major_locator(LogLocator(subs=steps))
     axis.set_major_formatter(FuncFormatter(lambda value, _: number(value)))
     axis.set_minor_formatter(NullFormatter())
@@ -86,7 +88,7 @@ def number(value: float) -> str:
 
 def time_unit(seconds: Iterable[float]) -> tuple[float, str]:
     """The factor and the name of the unit in which these times read best."""
-    return (1000.0, "ms") if max(seconds, default=0) < 1 else (1.0, "s")
+    return (1000.0, "ms") if max(seconds, default=0) < 2 else (1.0, "s")
 
 
 def save(figure: Figure, stem: Path) -> list[Path]:

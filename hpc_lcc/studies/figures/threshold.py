@@ -15,7 +15,7 @@ _SAMPLES = 2000
 
 
 def threshold_figure(outcomes: list[Outcome]) -> Figure | None:
-    """k = (z + m + t - 1) D + 1 for the study's sparsest Lagrange job, or None if it has no such job."""
+    """k = (z + m + t - 1) D + 1 for the largest Lagrange job, a sparse one if there is any."""
     jobs = [outcome for outcome in outcomes if outcome.rows[0]["planned_code"] in _LAGRANGE_CODES]
     jobs = [
         outcome
@@ -24,7 +24,8 @@ def threshold_figure(outcomes: list[Outcome]) -> Figure | None:
     ]
     if not jobs:
         return None
-    chosen = min(jobs, key=lambda job: job.rows[0]["planned_nonzeros"] / job.rows[0]["positions"])
+    sparse = [job for job in jobs if job.rows[0]["planned_nonzeros"] < job.rows[0]["positions"]]
+    chosen = max(sparse or jobs, key=lambda job: check_workers(job.settings["workers"]))
     row, workers = chosen.rows[0], check_workers(chosen.settings["workers"])
     positions, blocks, degree = row["positions"], row["planned_blocks"], row["degree"]
     colluders = int(job_options(chosen.settings).get("colluders") or 0)
@@ -50,7 +51,7 @@ def threshold_figure(outcomes: list[Outcome]) -> Figure | None:
     style.logarithmic(panel.yaxis)
     limits = panel.get_ylim()
     entries["k > P: cannot decode"] = panel.axhspan(
-        workers, limits[1], color=style.PALE, alpha=0.5, linewidth=0
+        workers + 0.5, limits[1], color=style.PALE, alpha=0.5, linewidth=0
     )
     panel.set(xlabel="Positions that a share keeps, s (% of d)", ylabel="Threshold, k (workers)")
     panel.set(xlim=(0, 101), ylim=limits)

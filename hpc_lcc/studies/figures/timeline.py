@@ -14,7 +14,7 @@ from hpc_lcc.studies.figures.outcomes import provenance, report_outcome
 # A worker's state: its words, its bar, and the mark at the bar's end.
 _STATES: dict[str, tuple[str, dict[str, Any], str]] = {
     "used": ("used", {"facecolor": style.BLUE}, ""),
-    "spare": ("answered, not needed", {"facecolor": style.SKY, "hatch": "...."}, ""),
+    "spare": ("spare, used as a check", {"facecolor": style.SKY, "hatch": "...."}, ""),
     "wrong": ("wrong, and corrected", {"facecolor": style.PURPLE, "hatch": "xxxx"}, ""),
     "late": ("left behind", {"facecolor": style.ORANGE, "hatch": "////"}, ">"),
     "failed": ("raised an error", {"facecolor": style.VERMILION, "hatch": "\\\\\\\\"}, "X"),

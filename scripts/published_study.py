@@ -1,0 +1,125 @@
+"""Run the study of docs/studies.md, draw its figures, and print its tables. It takes about three minutes.
+
+python scripts/published_study.py [--keep DIR] [--figures docs/figures]
+"""
+
+import argparse
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+from statistics import fmean
+
+import matplotlib
+import numpy as np
+
+import hpc_lcc as lcc
+from hpc_lcc.studies.figures import plot, style
+from hpc_lcc.studies.figures.outcomes import Outcome, study_outcomes
+from hpc_lcc.studies.figures.scaling import scaling_figures
+from hpc_lcc.studies.runner import open_study, run_study
+
+ROOT = Path(__file__).resolve().parents[1]
+
+
+def run(name: str, work: Path) -> list[Outcome]:
+    spec = ROOT / "jobs" / f"{name}.toml"
+    folder = open_study(spec, work / name)
+    run_study(folder, spec.parent, finished=lambda point, _: print(name, point.name, file=sys.stderr))
+    outcomes = study_outcomes(folder)
+    if any(len(outcome.finished) < len(outcome.rows) for outcome in outcomes):
+        sys.exit(f"a round of {name} failed or was wrong: see {folder.results}")
+    return outcomes
+
+
+def is_twin(outcome: Outcome) -> bool:
+    """Whether the point simulates one that was also measured."""
+    return outcome.simulated and "cores" in outcome.settings
+
+
+def milliseconds(outcome: Outcome) -> float:
+    return 1000 * fmean(row["seconds"] for row in outcome.rows)
+
+
+def print_table(header: list[str], rows: list[list[str]]) -> None:
+    for row in (header, ["---"] * len(header), *rows):
+        print("|", " | ".join(row), "|")
+    print()
+
+
+def print_means(outcomes: list[Outcome]) -> None:
+    """The fastest of each row in bold."""
+    lines: dict[tuple[str, ...], dict[str, float]] = {}
+    for outcome in outcomes:
+        settings = outcome.settings
+        if not is_twin(outcome):
+            key = settings["label"], settings["mode"], f"{settings['workers']:,}"
+            lines.setdefault(key, {})[outcome.scheme] = milliseconds(outcome)
+    schemes = list(dict.fromkeys(outcome.scheme for outcome in outcomes))
+
+    def cell(means: dict[str, float], scheme: str) -> str:
+        text = f"{means[scheme]:,.0f}" if scheme in means else ""
+        return f"**{text}**" if means.get(scheme) == min(means.values()) else text
+
+    rows = [[*key, *(cell(means, scheme) for scheme in schemes)] for key, means in lines.items()]
+    print_table(["setting", "times", "workers", *schemes], rows)
+
+
+def print_agreement(outcomes: list[Outcome]) -> None:
+    def job(outcome: Outcome) -> tuple[str, ...]:
+        settings = outcome.settings
+        return f"`{settings['function']}`", str(settings["workers"]), f"`{settings['delay']}`"
+
+    twins = {(job(o), o.scheme): milliseconds(o) for o in outcomes if is_twin(o)}
+    lines: dict[tuple[str, ...], dict[str, str]] = {}
+    for outcome in (outcome for outcome in outcomes if not outcome.simulated):
+        measured = milliseconds(outcome)
+        error = twins[job(outcome), outcome.scheme] / measured - 1
+        lines.setdefault(job(outcome), {})[outcome.scheme] = f"{measured:,.0f} ({error:+.0%})"
+    schemes = list(next(iter(lines.values())))
+    rows = [[*key, *(cells[scheme] for scheme in schemes)] for key, cells in lines.items()]
+    print_table(["function", "workers", "delay", *schemes], rows)
+
+
+def draw_headline(outcomes: list[Outcome], path: Path) -> None:
+    with matplotlib.rc_context(style.SETTINGS):
+        shown = [outcome for outcome in outcomes if not is_twin(outcome)]
+        ((_, figure),) = scaling_figures(shown, "workers", "A @ x under the same delays")
+        figure.savefig(path)
+
+
+def run_timeline(report: Path) -> None:
+    """One round with a slow worker, a frozen one and a liar."""
+    data = np.random.default_rng(0).integers(-128, 128, (8192, 128), np.int8)
+    with lcc.Cluster(workers=12) as cluster:
+        cluster.run(
+            lambda X: X.T @ X,
+            data,
+            blocks=3,
+            adversaries=1,
+            delay="shifted-exp:0.01:0.05",
+            inject=["slow:3:60", "freeze:8", "lie:5"],
+            repeat=2,
+            report=report,
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--keep", type=Path, help="a folder for the results; they are resumed if it has some")
+    parser.add_argument("--figures", type=Path, default=ROOT / "docs" / "figures")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        work = arguments.keep or Path(scratch)
+        published, agreement = run("published-study", work), run("agreement", work)
+        run_timeline(work / "report.json")
+        plot(work / "report.json")
+        arguments.figures.mkdir(parents=True, exist_ok=True)
+        draw_headline(published, arguments.figures / "headline.png")
+        shutil.copy(work / "report-timeline.png", arguments.figures / "timeline.png")
+    print_means(published)
+    print_agreement(published + agreement)
+
+
+if __name__ == "__main__":
+    main()

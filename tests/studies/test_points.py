@@ -1,0 +1,94 @@
+import numpy as np
+import pytest
+
+from hpc_lcc.timing.delays import parse_delay
+
+MEASURED = """
+format = 1
+workers = 3
+repeats = 2
+blocks = 1
+inputs = ["12x4:int8", "4:int8"]
+function = "matvec"
+
+[[sweep]]
+label = "killed"
+inject = "kill:1"
+
+[[sweep]]
+label = "needs all"
+blocks = 3
+resident = [false, true]
+
+[[sweep]]
+label = "never answers"
+delay = "fail:1"
+
+[[sweep]]
+label = "unnoticed liar"
+blocks = 3
+inject = "lie:2"
+
+[[sweep]]
+label = "delayed"
+blocks = 2
+delay = "shifted-exp:0.05:0.05"
+
+[[sweep]]
+label = "floats"
+inputs = [["12x4:float64", "4:float32"]]
+field = ["exact", "real"]
+
+[[sweep]]
+label = "unchecked"
+check = false
+"""
+
+
+def test_measured_points_record_what_really_happened(study):
+    rows = study("", head=MEASURED).rows()
+    assert [row["round"] for row in rows] == [1, 2] * 9
+    assert {(row["label"], row["status"], row["timing"], row["checked"]) for row in rows} == {
+        ("killed", "ok", "injected", "exact"),
+        ("needs all", "ok", "measured", "exact"),
+        ("never answers", "failed", "injected", ""),
+        ("unnoticed liar", "wrong", "injected", ""),
+        ("delayed", "ok", "injected", "exact"),
+        ("floats", "ok", "measured", "close"),
+        ("unchecked", "ok", "measured", "no"),
+    }
+    for row in (row for row in rows if row["label"] == "delayed"):
+        delays = parse_delay(row["delay"]).sample(np.ones(3), row["delay_seed"], 0)
+        assert row["seconds"] > sorted(delays)[1]
+        assert sum(
+            row[f"{name}_seconds"] for name in ("encode", "wait", "decode", "deliver")
+        ) == pytest.approx(row["seconds"])
+
+
+def test_simulated_points_scale_weakly_and_share_their_delays(study):
+    rows = study('cores = 4\n[sweep]\nworkers = [2, 8]\ncode = ["mds", "uncoded"]').rows()
+    assert {(row["inputs"], row["oversubscribed"], row["timing"]) for row in rows} == {
+        ("48x8:int8 8:int8", "false", "simulated"),
+        ("192x8:int8 8:int8", "true", "simulated"),
+    }
+    for row in rows:
+        delays = parse_delay(row["delay"]).sample(np.ones(int(row["workers"])), row["round"] - 1, 0)
+        assert row["seconds"] == pytest.approx(sorted(delays)[row["threshold"] - 1], abs=0.02)
+
+
+@pytest.mark.parametrize(
+    ("lines", "cause"),
+    [
+        ("colluders = 4", "too few workers"),
+        ('colluders = 1\nfield = "real"', "cannot be used with"),
+        ('inject = "slow:1:1"', "real ranks only"),
+        ('[sweep]\nmode = "measured"\ncode = "speculative"', "only be simulated"),
+        (
+            '[sweep]\nmode = "measured"\ninputs = [["9000000000000x8:int8", "8:int8"]]',
+            "does not fit in memory",
+        ),
+    ],
+)
+def test_an_infeasible_point_is_one_row_with_its_reason(study, lines, cause):
+    (row,) = study("workers = 4\n" + lines).rows()
+    assert row["status"] == "infeasible" and cause in row["note"]
