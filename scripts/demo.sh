@@ -22,7 +22,7 @@ job=(hpc-lcc run gram digits.npy -o gram.npy --workers 10 --blocks 2 --nonzeros 
 echo "\$ ${job[*]}"
 SECONDS=0
 "${job[@]}"
-echo "Worker 3 was told to sleep for 60 s; the whole command took $SECONDS s."
+echo "Worker 3 was told to sleep for 60 s; the whole command took $SECONDS s (a first run also compiles kernels)."
 
 python - <<'PYTHON'
 import sys

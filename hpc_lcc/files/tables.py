@@ -40,7 +40,8 @@ def read_table(path: PathText, *, exact: bool = False, drop: Collection[str] | N
     """Read a CSV, TSV or whitespace table, gzipped or not.
 
     With `exact`, decimals become the Fractions that their text says: 0.1 is 1/10. Columns named in `drop`
-    are left out unread, so they may hold text; if `drop` is given, even empty, messages suggest --drop.
+    are left out unread, so they may hold text. Giving `drop`, even empty, tells that the caller picks columns
+    by name: messages then suggest --drop, and a plain header gets no remark.
     """
     location = Location.parse(path)
     with reading(location, csv.Error):
@@ -52,7 +53,8 @@ def read_table(path: PathText, *, exact: bool = False, drop: Collection[str] | N
         mark = find_decimal_mark(location, layout, columns)
         converter = _Converter(location, layout, columns, mark, exact, can_drop=drop is not None)
         values = _join([converter.convert(batch) for batch in _batches(location, layout)])
-    _remark(location, layout)
+    if drop is None or not layout.names or len(layout.skipped) > 1:  # Else the header is used, not skipped.
+        _remark(location, layout)
     names = tuple(layout.names[column] for column in columns) if layout.names else None
     return Table(names, values.reshape((-1, len(columns)) if dropped else layout.shape_for(values.size)))
 

@@ -196,9 +196,9 @@ def test_exact_keeps_decimals_as_fractions(read):
         read("0.5,1\n2,1.2.3\n", exact=True)
 
 
-def test_dropped_columns_may_hold_anything(read):
+def test_dropped_columns_may_hold_anything(read, caplog):
     table = read("Name,x,Day,y\nAda,1,2024-01-05,2\n,3,1.2.2024,4\n", drop=["name", "Day"])
-    assert (table.names, table.values.tolist()) == (("x", "y"), [[1, 2], [3, 4]])
+    assert (table.names, table.values.tolist(), caplog.messages) == (("x", "y"), [[1, 2], [3, 4]], [])
     for text, message in [
         ("x,y\n1,2", "no column 'a'. It has"),
         ("1,2", "no header"),
