@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hpc_lcc.fields.arrays import as_fractions, not_finite, tiles
+from hpc_lcc.fields.arrays import not_finite, tiles
 from hpc_lcc.fields.ring import Array
 
 _TILE = 1 << 16
@@ -65,7 +65,9 @@ def common_step(numbers: Iterable[Fraction]) -> Fraction:
 
 def in_steps(values: Array, step: Fraction) -> Array:
     """Real numbers as Python integers that count steps, rounded to the nearest."""
-    counts = [round(value / step) for value in as_fractions(values).flat]
+    top, bottom = step.as_integer_ratio()
+    ratios = (value.as_integer_ratio() for value in values.ravel().tolist())
+    counts = [(2 * a * bottom + b * top) // (2 * b * top) for a, b in ratios]
     return np.array(counts, object).reshape(values.shape)
 
 

@@ -85,7 +85,7 @@ def declare(given: Given, options: Options) -> tuple[Argument, Any]:
     if is_blind or not is_exact:
         return argument, _checked(argument, values, options)
     found = survey(values, name)
-    _check_bound(argument, found, options)
+    _check_bound(argument, found)
     argument = _by_looking(argument, found, values.dtype, options)
     return argument, _for_encoder(argument, values, options)
 
@@ -94,7 +94,9 @@ def admit(argument: Argument, value: Any, options: Options) -> Any:
     """Data for an argument that is already planned, ready for the encoder."""
     value = marked(value).value
     if field_order(value) not in (None, options.prime):
-        raise InputError(f"{argument.name} is over GF({field_order(value)}), which is not the job's field")
+        raise InputError(
+            f"{argument.name} is over another field: plan the job with prime={field_order(value)}"
+        )
     values = as_numbers(value, argument.name)
     if values.shape != argument.shape:
         raise InputError(
@@ -147,21 +149,13 @@ def _without_looking(argument: Argument, given: Given, options: Options, is_blin
     if kind != Kind.INTEGER and not is_blind:
         bound = bound or Fraction(1)
         step = _grid(bound, options.precision or ASSUMED_FLOAT_BITS)
-        return replace(
-            argument,
-            bound=bound,
-            step=step,
-            is_rounded=bool(options.precision),
-            is_assumed=not options.precision,
-        )
+        rounds = options.precision is not None
+        return replace(argument, bound=bound, step=step, is_rounded=rounds, is_assumed=not rounds)
     if bound is None:
-        reason = (
-            "is secret, so workers must not learn its size"
-            if argument.is_secret
-            else "is not known in full yet"
-        )
+        reason = "is secret" if argument.is_secret else "is not known yet"
         raise InputError(
-            f"{name} {reason}, and its type sets no limit: give its largest magnitude with --bound"
+            f"{name} {reason}, so the plan cannot depend on its values, and its type sets no limit: "
+            f"give its largest magnitude with {_bound_setting(argument, 'B')}"
         )
     if kind == Kind.INTEGER:
         return replace(argument, bound=bound)
@@ -185,34 +179,36 @@ def _grid(bound: Fraction, bits: int) -> Fraction:
 
 def _checked(argument: Argument, values: Any, options: Options) -> Any:
     widest = _dtype_bound(values.dtype)
-    if (
-        widest is not None
-        and argument.step.numerator == 1
-        and (argument.bound is None or widest <= argument.bound)
-    ):
+    if widest is not None and widest <= (argument.bound or widest) and argument.step.numerator == 1:
         return _for_encoder(argument, values, options)  # the dtype settles it
     needs_grid = options.field == "exact" and not argument.is_rounded
     found = survey(values, argument.name, with_step=needs_grid)
-    _check_bound(argument, found, options)
+    _check_bound(argument, found)
     if needs_grid and found.largest and (found.step / argument.step).denominator != 1:
         if options.prime or argument.kind == Kind.INTEGER:
             remedy = "drop --prime" if options.prime else "plan it as floats"
             raise InputError(f"{argument.name} has entries that are not whole numbers: {remedy}")
+        remedy = "round it first" if argument.is_updatable else "allow rounding with --precision 64"
         raise InputError(
             f"{argument.name} has digits below its grid of {_text(argument.step)}, which would be lost: "
-            "lower --bound, or allow rounding with --precision 64"
+            f"lower its bound, or {remedy}"
         )
     return _for_encoder(argument, values, options)
 
 
-def _check_bound(argument: Argument, found: Survey, options: Options) -> None:
+def _check_bound(argument: Argument, found: Survey) -> None:
     if argument.bound is not None and found.largest > argument.bound:
-        is_own = options.bound is None or argument.is_query or argument.is_updatable
-        remedy = "a bound of" if is_own else "--bound"
+        wider = ", and a dtype that holds it" * (argument.is_query and argument.kind == Kind.INTEGER)
         raise InputError(
             f"{argument.name} has an entry of magnitude {_text(found.largest)}, above its bound of "
-            f"{_text(argument.bound)}: use {remedy} {_text(found.largest)} or more"
+            f"{_text(argument.bound)}: use {_bound_setting(argument, _text(found.largest))} or more{wider}"
         )
+
+
+def _bound_setting(argument: Argument, value: str) -> str:
+    if argument.is_query or argument.is_updatable:
+        return f"{'Query' if argument.is_query else 'updatable'}(..., bound={value})"
+    return f"--bound {value}"
 
 
 def _text(number: Fraction) -> str:
@@ -229,6 +225,7 @@ def _for_encoder(argument: Argument, values: Any, options: Options) -> Any:
         except OverflowError:
             raise InputError(f"{argument.name} is too large for floating point: drop --field") from None
     is_dyadic = (argument.step.numerator * argument.step.denominator).bit_count() == 1
-    if is_dyadic if values.dtype.kind in "fc" else argument.step == 1 and kind_of(values) == Kind.INTEGER:
+    is_counted = argument.step == 1 and kind_of(values) == Kind.INTEGER
+    if is_counted or (values.dtype.kind in "fc" and is_dyadic):
         return values
     return in_steps(np.asarray(values), argument.step)

@@ -48,6 +48,8 @@ class Program(NamedTuple):
 def trace_job(function: Function, inputs: Sequence[Given], options: Options) -> tuple[Graph, Kind]:
     listed = {i for i, given in enumerate(inputs) if options.each and not isinstance(given.values, Query)}
     counts = {inputs[i].values.shape[:1] for i in listed}
+    if options.each and not listed:
+        raise InputError("each=True needs an input that lists items, and a Query never does")
     if options.each and (len(counts) != 1 or () in counts):
         shapes = ", ".join(f"{given.name} {given.values.shape}" for given in inputs)
         raise InputError(

@@ -11,7 +11,7 @@ from hpc_lcc.codes.code import Code
 from hpc_lcc.errors import InputError
 from hpc_lcc.fields.arrays import Kind, field_order
 from hpc_lcc.fields.primes import choose_primes, is_prime
-from hpc_lcc.options import Options, check_workers, split_options
+from hpc_lcc.options import Options, check_workers
 from hpc_lcc.planning.arguments import ASSUMED_FLOAT_BITS, FIXED_GRID_BITS, Argument, Given, declare
 from hpc_lcc.planning.lowered import Program, Source, lower, trace_job
 from hpc_lcc.planning.memory import Host, Pressure, pressure
@@ -23,10 +23,6 @@ from hpc_lcc.program.cutting import AxisCut
 from hpc_lcc.program.graph import Table
 from hpc_lcc.program.marks import marked
 from hpc_lcc.program.tracing import Function, argument_names
-
-
-def plan(function: Function, *inputs: Any, workers: int, **options: Any) -> Plan:
-    return make_plan(function, inputs, workers, split_options(**options)[0])
 
 
 def make_plan(function: Function, inputs: Sequence[Any], workers: int, options: Options) -> Plan:
@@ -43,6 +39,14 @@ def plan_job(
     host: Host | None = None,
 ) -> tuple[Plan, list[Any]]:
     """The plan, and each input checked and ready for the encoder (None where only a shape was given)."""
+    job, data = analyse_job(function, inputs, workers, options, prepared=prepared)
+    return job.within(host), data
+
+
+def analyse_job(
+    function: Function, inputs: Sequence[Any], workers: int, options: Options, *, prepared: bool = False
+) -> tuple["Job", list[Any]]:
+    """The part of planning that reads the data. It holds for every code and number of blocks."""
     workers = check_workers(workers)
     names = argument_names(function, len(inputs))
     for name in set(options.public) - set(names):
@@ -52,8 +56,7 @@ def plan_job(
     graph, kind = trace_job(function, given, options)
     arguments, data = zip(*(declare(each, options) for each in given), strict=True)
     prepared = prepared or any(each.is_query or each.is_updatable for each in arguments)
-    job = _Job(lower(graph, kind, arguments, options), arguments, workers, options, prepared)
-    return job.within(host), list(data)
+    return Job(lower(graph, kind, arguments, options), arguments, workers, options, prepared), list(data)
 
 
 def _with_prime(options: Options, inputs: Sequence[Any]) -> Options:
@@ -72,7 +75,9 @@ def _with_prime(options: Options, inputs: Sequence[Any]) -> Options:
 
 
 @dataclass(frozen=True)
-class _Job:
+class Job:
+    """A program on checked arguments, which has yet to be cut and coded."""
+
     program: Program
     arguments: tuple[Argument, ...]
     workers: int
@@ -83,11 +88,9 @@ class _Job:
         """The plan with the fewest rounds, or near it, that fits in memory."""
         found = self._plan(None)
         tight = pressure(found, host)
-        cuts = (
-            []
-            if self.prepared or not tight or tight.ratio <= 1
-            else axis_cuts(self.program.graph, self.options.each)
-        )
+        if tight is None or tight.ratio <= 1:
+            return found
+        cuts = [] if self.prepared else axis_cuts(self.program.graph, self.options.each)
         cut = max(cuts, key=lambda cut: cut.length, default=None)
         rounds = 1
         while tight and tight.ratio > 1:
@@ -101,8 +104,8 @@ class _Job:
     def _too_large(self, tight: Pressure) -> InputError:
         why = "resident data is not streamed" if self.prepared else "no more rounds would help"
         return InputError(
-            f"the job does not fit in memory: {tight.who} would hold {tight.needs / 2**20:,.1f} MB of "
-            f"data, there is room for {tight.has / 2**20:,.1f} MB, and {why}. Use a larger --memory if there "
+            f"the job does not fit in memory: {tight.who} would hold {tight.needs / 2**20:,.6g} MB of "
+            f"data, there is room for {tight.has / 2**20:,.6g} MB, and {why}. Use a larger --memory if there "
             "is more, fewer lanes (--bound, --precision), or a code with smaller messages (plan --compare)"
         )
 
