@@ -106,14 +106,14 @@ def _split_head(location: Location, separator: str) -> tuple[list[Row], Row]:
             for index, row in enumerate(head)
             if len(row.cells) == usual and any(map(resembles_value, row.cells))
         )
-    width = len(head[start].cells)
-    while start and _may_be_data(head[start - 1], width, separator):
+    sure = head[start]
+    while start and _may_be_data(head[start - 1], sure, separator):
         start -= 1
     return head[:start], head[start]
 
 
-def _may_be_data(row: Row, width: int, separator: str) -> bool:
-    if len(row.cells) == width:
+def _may_be_data(row: Row, sure: Row, separator: str) -> bool:
+    if len(row.cells) == len(sure.cells) or row.length == sure.length:
         return any(map(resembles_value, row.cells))
     return is_value(row.cells[0]) and (separator != " " or 2 * sum(map(is_value, row.cells)) > len(row.cells))
 

@@ -130,6 +130,7 @@ def test_close_calls(read, text, expected):
         ("1 2\n3 4 5\n", "line 2, column 3: the row has 3 cells, but line 1 has 2"),
         ("a,b\n1,5,2,5\n", "line 2, column 3: the row has 4 cells, but line 1 names 2"),
         ("1,two,3\n4,5,6\n", "line 1, column 2: 'two' is not a number.*start it with #"),
+        ("one,2,\n4,5,6\n", "line 1, column 1: 'one'"),
         ("1O,2,3\n4,5,6\n", "line 1, column 1: '1O'"),
         ("1,x\n4,5,6\n", "line 1, column 2: 'x'"),
         ("5%\n3\n", "line 1, column 1: '5%'"),
@@ -199,6 +200,8 @@ def test_exact_keeps_decimals_as_fractions(read):
 def test_dropped_columns_may_hold_anything(read, caplog):
     table = read("Name,x,Day,y\nAda,1,2024-01-05,2\n,3,1.2.2024,4\n", drop=["name", "Day"])
     assert (table.names, table.values.tolist(), caplog.messages) == (("x", "y"), [[1, 2], [3, 4]], [])
+    sparse = read("name,x,remark\nAda,1,\nBob,2,late\nCy,3,late\n", drop=["name", "remark"])
+    assert sparse.values.tolist() == [[1], [2], [3]]
     for text, message in [
         ("x,y\n1,2", "no column 'a'. It has"),
         ("1,2", "no header"),
