@@ -117,14 +117,8 @@ class Value:
 
     def to(self, element: ir.Type, unsigned: bool = False) -> "Value":
         """Integers as floats, or as integers of another width."""
-        if (
-            self.is_vector
-            and (self.element, element, unsigned) == (I64, F64, False)
-            and kernel_path() == "avx2"
-        ):
-            # LLVM would convert these one at a time.
-            high, low = (self >> 32).to(I32).to(F64), (self & LOW_HALF).to(F64, unsigned=True)
-            return high.multiply_add(2.0**32, low)
+        if self.is_vector and (self.element, element) == (I64, F64) and kernel_path() != "avx512":
+            return self._to_float(unsigned)
         if not isinstance(element, ir.IntType):
             convert = self.builder.uitofp if unsigned else self.builder.sitofp
         elif element.width < self.element.width:
@@ -132,6 +126,13 @@ class Value:
         else:
             convert = self.builder.zext if unsigned else self.builder.sext
         return self.new(convert(self.raw, ir.VectorType(element, self.count) if self.is_vector else element))
+
+    def _to_float(self, unsigned: bool) -> "Value":
+        """Without AVX-512, LLVM would convert entry by entry. This puts each half in a float's low bits."""
+        offset = 0 if unsigned else 2**31
+        high = (self.unsigned_shift(32) ^ (0x453 << 52 | offset)).view(F64)  # 2^84 + 2^32 (high + offset)
+        low = (self & LOW_HALF | 0x433 << 52).view(F64)  # 2^52 + low
+        return high - (2.0**84 + 2.0**52 + offset * 2.0**32) + low
 
     def view(self, element: ir.Type) -> "Value":
         """The same bits, as a vector of another element."""
