@@ -11,13 +11,14 @@ from enum import IntEnum
 
 import numpy as np
 
-from hpc_lcc.runtime.buffers import ALIGNMENT, Buffer, Pool
+from hpc_lcc.runtime.buffers import ALIGNMENT, Buffer, aligned
 
 MASTER = 0
 HEAD, BODY = 1, 2
 INLINE_BYTES = 1 << 15
 HEADER = struct.Struct("<BB6xQQQd24x")
 assert HEADER.size == ALIGNMENT  # so that an inline payload is aligned too
+LARGEST_HEAD = HEADER.size + INLINE_BYTES
 
 NOTHING: Buffer = np.empty(0, np.uint8)
 
@@ -94,8 +95,9 @@ class Assembler:
     Call `place` for the buffer that receives a piece, and `land` when it has.
     """
 
-    def __init__(self, source: int, pool: Pool, admit: Admit) -> None:
-        self._source, self._pool, self._admit = source, pool, admit
+    def __init__(self, source: int, admit: Admit, waste: Buffer) -> None:
+        """`waste` can hold any piece, and takes those that are not wanted."""
+        self._source, self._admit, self._waste = source, admit, waste
         self._message: Message | None = None
         self._size = self._filled = 0
         self._tag: int | None = None
@@ -103,19 +105,20 @@ class Assembler:
 
     def place(self, tag: int, count: int) -> Buffer:
         message = self._message
-        fits = tag == BODY and message is not None and count <= self._size - self._filled
-        self._tag = tag if fits or tag == HEAD else None
-        if fits and message and message.payload is not None:
-            self._piece = message.payload[self._filled : self._filled + count]
+        if tag == HEAD and HEADER.size <= count <= LARGEST_HEAD:
+            self._tag, self._piece = HEAD, aligned(count)
+        elif tag == BODY and message and count <= self._size - self._filled:
+            target = self._waste if message.payload is None else message.payload[self._filled :]
+            self._tag, self._piece = BODY, target[:count]
         else:
-            self._piece = self._pool.take(count)
+            self._tag, self._piece = None, self._waste[:count]
         return self._piece
 
     def land(self) -> Message | None:
         """The message that the piece completes, if any."""
         piece, self._piece = self._piece, NOTHING
         message, self._message = self._message, None
-        if self._tag == HEAD and piece.size >= HEADER.size:
+        if self._tag == HEAD:
             return self._open(piece)
         if self._tag != BODY:
             return self.garbage()

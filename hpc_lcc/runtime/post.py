@@ -12,9 +12,9 @@ from collections.abc import Callable, Iterator, Sequence
 from time import monotonic
 from typing import Any
 
-from hpc_lcc.runtime.buffers import Pool
+from hpc_lcc.runtime.buffers import Pool, aligned
 from hpc_lcc.runtime.environment import chunk_bytes
-from hpc_lcc.runtime.messages import BODY, HEADER, INLINE_BYTES, Admit, Assembler, Kind, Message, pieces
+from hpc_lcc.runtime.messages import BODY, HEADER, LARGEST_HEAD, Admit, Assembler, Kind, Message, pieces
 from hpc_lcc.runtime.roster import Roster
 
 CREDITS = 2
@@ -42,6 +42,7 @@ class Post:
     def __init__(self, roster: Roster, pool: Pool, admit: Admit) -> None:
         self._roster, self._world, self._pool, self._admit = roster, roster.world, pool, admit
         self._chunk = chunk_bytes()
+        self._waste = aligned(max(self._chunk, LARGEST_HEAD))  # reserved now, for when memory has run out
         self._links: dict[int, _Link] = {}
         self._busy: set[int] = set()  # peers with something unfinished in either direction
         self._open_sends = 0
@@ -132,7 +133,7 @@ class Post:
 
     def _link(self, peer: int) -> _Link:
         if peer not in self._links:
-            self._links[peer] = _Link(Assembler(peer, self._pool, self._admit))
+            self._links[peer] = _Link(Assembler(peer, self._admit, self._waste))
         return self._links[peer]
 
     def _bury(self, peer: int) -> None:
@@ -193,7 +194,7 @@ class Post:
             if not link.matched:
                 return
             tag, count, handle = link.matched.popleft()
-            if 0 <= count <= max(self._chunk, HEADER.size + INLINE_BYTES):
+            if 0 <= count <= self._waste.size:
                 link.receive = handle.Irecv(link.assembler.place(tag, count))
                 self._note_progress(link, count)
             else:  # no honest piece is this large; it stays with its sender
