@@ -1,6 +1,5 @@
 """Run the same 100 epochs on a coded ledger and on a replicated one, against the same lying workers."""
 
-import time
 from typing import Any
 
 import numpy as np
@@ -47,22 +46,20 @@ def main(cluster: lcc.Cluster) -> None:
         "coded, colluding liars": (conspiracy, {"adversaries": 3}),
         "replicated, colluding liars": (conspiracy, {"code": "replication", "adversaries": 1}),
     }
-    print("| ledger | wrong verdicts | wrong balances | workers blamed | state on a worker | an epoch |")
-    print("| --- | --- | --- | --- | --- | --- |")
+    print("| ledger | wrong verdicts | wrong balances | workers blamed | state on a worker |")
+    print("| --- | --- | --- | --- | --- |")
     for name, (workers, options) in trials.items():
         with Ledger(workers, opening, SHARDS, **options) as ledger:
-            verdicts, blamed, start = [], set(), time.perf_counter()
+            verdicts, blamed = [], set()
             for transfers in epochs:
                 verdicts += ledger.settle(transfers)
                 blamed.update(ledger.report["wrong_workers"])
-            seconds = (time.perf_counter() - start) / EPOCHS
             row = [
                 name,
                 np.not_equal(verdicts, true_verdicts).sum(),
                 np.not_equal(ledger.balances(), true_balances).sum(),
                 ", ".join(map(str, sorted(blamed))) or "none",
                 f"{ledger.plan.share_bytes(1, 'resident'):,} of {8 * ACCOUNTS:,} bytes",
-                f"{seconds * 1000:.1f} ms" if workers is cluster else "simulated",
             ]
         print(f"| {' | '.join(map(str, row))} |")
     print("\n" + ", ".join(f"{true_verdicts.count(kind):,} {kind}" for kind in sorted(set(true_verdicts))))

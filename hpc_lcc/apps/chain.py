@@ -8,7 +8,7 @@ import time
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from hpc_lcc.apps.inputs import as_marked_array
+from hpc_lcc.apps.inputs import as_marked_array, refuse_options
 from hpc_lcc.cluster import Cluster
 from hpc_lcc.errors import InputError
 from hpc_lcc.fields.arrays import Kind, kind_of
@@ -41,14 +41,14 @@ def product(X: Any, A: Any) -> Any:
 def in_one_round(cluster: Cluster, A: Any, X: Any, **options: Any) -> Chain:
     """`X[item, i]` is that item's factor X_(i+1). The options are those of `Cluster.run`."""
     start = time.perf_counter()
-    result = cluster.run(product, _checked(A, X), A, **options)
+    result = cluster.run(product, _checked(A, X, options), A, **options)
     return Chain(result.value, time.perf_counter() - start, [result.report])
 
 
 def factor_by_factor(cluster: Cluster, A: Any, X: Any, **options: Any) -> Chain:
     """The same product in m rounds, each of which multiplies by one factor."""
     start = time.perf_counter()
-    factors = _checked(A, X)
+    factors = _checked(A, X, options)
     value, left, reports = None, A, []
     for position in range(factors.value.shape[1]):
         factor = replace(factors, value=factors.value[:, position : position + 1])
@@ -56,13 +56,16 @@ def factor_by_factor(cluster: Cluster, A: Any, X: Any, **options: Any) -> Chain:
             result = step(value) if position else step()
         value = result.value
         reports.append(result.report)
-        # The next round takes its bound from this plan. The product's own size would be a secret given away.
+        # The product takes the place of A, but is secret even if A is not. So is its size, which is why
+        # its bound comes from the plan.
+        options["public"] = [name for name in step.plan.options.public if name != "A"]
         left = Query(value.shape, object, bound=step.plan.options.prime or max(step.plan.form.bound, 1))
     return Chain(result.value, time.perf_counter() - start, reports)
 
 
-def _checked(A: Any, X: Any) -> Marked:
+def _checked(A: Any, X: Any, options: dict[str, Any]) -> Marked:
     """X as an array that can be sliced."""
+    refuse_options(options, ("each", "field"), "a chain product is exact, and takes its batch from X")
     factors = as_marked_array(X, "X")
     first, rest = as_marked_array(A, "A").value, factors.value
     if kind_of(first) != Kind.INTEGER or kind_of(rest) != Kind.INTEGER:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
+from hpc_lcc.apps.inputs import refuse_options
 from hpc_lcc.errors import InputError
 from hpc_lcc.fields.arrays import as_numbers
 from hpc_lcc.fields.ring import Array
@@ -47,12 +48,14 @@ def remaining(balances: Any, spending: Any) -> Any:
 
 
 class Ledger:
-    """Accounts 0..n-1 in `shards` runs of equal length. The master keeps no balance between epochs.
+    """Accounts 0..n-1 in `shards` runs of equal length. Up to `adversaries` workers may lie, in concert.
 
     The options are those of `Cluster.prepare`. `code="replication"` gives the usual, uncoded sharding.
     """
 
-    def __init__(self, cluster: Workers, balances: Any, shards: int, **options: Any) -> None:
+    def __init__(
+        self, cluster: Workers, balances: Any, shards: int, adversaries: int, **options: Any
+    ) -> None:
         opening = np.asarray(as_numbers(balances, "balances"))
         amounts = opening.tolist() if opening.ndim == 1 else []
         if not amounts or not all(_is_integer(amount) and amount >= 0 for amount in amounts):
@@ -61,15 +64,13 @@ class Ledger:
             )
         if sum(amounts) > MAX_SUPPLY:
             raise InputError(f"the balances add up to more than the limit of {MAX_SUPPLY:,}")
-        for name in options.keys() & {"blocks", "prime", "bound", "each"}:
-            raise InputError(f"a ledger sets {name} itself: drop it")
+        refuse_options(options, ("blocks", "prime", "bound", "each"), "a ledger has its own shards and field")
+        options |= {"blocks": shards, "prime": PRIME, "adversaries": adversaries}
         self.accounts = len(amounts)
         self.report: dict[str, Any] = {}
         """Of the latest round."""
         state = updatable(np.array(amounts, np.int64))
-        self._job = cluster.prepare(
-            remaining, state, Query(self.accounts), blocks=shards, prime=PRIME, **options
-        )
+        self._job = cluster.prepare(remaining, state, Query(self.accounts), **options)
 
     @property
     def plan(self) -> Plan:
@@ -121,7 +122,7 @@ class Ledger:
         self.release()
 
     def _valid(self, transfer: Any) -> Transfer | None:
-        fields = tuple(transfer) if np.iterable(transfer) else ()
+        fields = tuple(transfer) if isinstance(transfer, tuple | list | np.ndarray) else ()
         if len(fields) != 3 or not all(map(_is_integer, fields)):
             return None
         sender, receiver, amount = map(int, fields)

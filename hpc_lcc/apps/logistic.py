@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from hpc_lcc.apps.inputs import refuse_options
 from hpc_lcc.cluster import Cluster
 from hpc_lcc.errors import InputError
 from hpc_lcc.fields.arrays import as_numbers
@@ -53,8 +54,9 @@ def train(
     penalty = float(positive_number("penalty", penalty))
     if not isinstance(steps, int) or steps < 1:
         raise InputError(f"steps must be a whole number of at least 1, not {steps!r}")
-    for name in options.keys() & {"bound", "prime", "each", "fractions"}:
-        raise InputError(f"training scales the data itself and computes in fixed point: drop {name}")
+    refuse_options(
+        options, ("bound", "prime", "field", "each", "fractions"), "training scales the data itself"
+    )
 
     centre = np.clip(values.mean(axis=0), values.min(axis=0), values.max(axis=0))
     spread = abs(values - centre).max(axis=0)
@@ -67,11 +69,12 @@ def train(
     root = math.sqrt(penalty / curvature)
     momentum = (1 - root) / (1 + root)
 
-    options = {"colluders": 1, "precision": 20} | options
+    given = {name: value for name, value in options.items() if value is not None}
+    options = {"colluders": 1, "precision": 20} | given | {"bound": 1}
     query = Query(X.shape[1], "float64", bound=radius)
     weights = ahead = np.zeros(X.shape[1])
     reports = []
-    with cluster.prepare(gradient, X, is_positive, query, bound=1, **options) as coded_gradient:
+    with cluster.prepare(gradient, X, is_positive, query, **options) as coded_gradient:
         for _ in range(steps):
             result = coded_gradient(ahead)
             previous, weights = weights, ahead - (result.value + penalty * ahead) / curvature

@@ -10,7 +10,7 @@ import numpy as np
 
 from hpc_lcc.cluster import Cluster, Result
 from hpc_lcc.errors import InputError
-from hpc_lcc.fields.arrays import as_fractions
+from hpc_lcc.fields.arrays import as_fractions, as_numbers
 from hpc_lcc.fields.ring import Array
 from hpc_lcc.fields.scaling import ceil_log2, round_up, survey
 from hpc_lcc.options import Options, split_options
@@ -75,35 +75,45 @@ def _as_it_is(values: Array, options: Options) -> Scaled:
 
 def _in_whole_numbers(values: Array, labels: Sequence[str], options: Options) -> Scaled:
     """Multiply each column by its common denominator or, in a private run, by a fixed power of ten."""
-    fixed, bound = None, options.bound
-    if options.colluders:
-        if bound is None:
-            raise InputError(
-                "the table is secret, so workers must not learn the size of its entries: "
-                "give their largest magnitude with --bound"
-            )
-        digits = math.ceil(math.log10(bound.numerator) - math.log10(bound.denominator))
-        places = max(FIXED_GRID_DIGITS - digits, 0)
-        fixed = 10**places
-
-    exact = as_fractions(values) if values.dtype.kind == "f" else values
-    found = [survey(column, label) for column, label in zip(exact.T, labels, strict=True)]
-    largest, label = max(zip((column.largest for column in found), labels, strict=True))
-    if bound is not None and largest > bound:
-        enough = math.ceil(largest) if largest >= 1 else round_up(largest)
-        raise InputError(f"column {label} has entries beyond --bound: use --bound {enough} or more")
+    bound = options.bound
+    places = _fixed_places(bound) if options.colluders else None
+    if values.dtype.kind == "f":
+        survey(values, "the table", with_step=False)
+        values = as_fractions(values)
 
     columns, scales = [], []
-    for column, label, (_, step) in zip(exact.T, labels, found, strict=True):
-        scale = fixed or step.denominator
-        if scale % step.denominator:
+    for column, label in zip(values.T, labels, strict=True):
+        entries = column.tolist()
+        denominator = math.lcm(*{entry.denominator for entry in entries})
+        scale = denominator if places is None else 10**places
+        if scale % denominator:
             raise InputError(
                 f"column {label} has more than the {places} decimal places that a private run keeps with "
                 "this --bound: lower --bound, or allow rounding with --precision 64"
             )
-        if scale > 1:
-            column = np.array([x.numerator * (scale // x.denominator) for x in column.tolist()], object)
+        if scale > 1 or values.dtype == object:
+            column = as_numbers([entry.numerator * (scale // entry.denominator) for entry in entries], label)
         columns.append(column)
         scales.append(Fraction(scale))
-    whole = np.column_stack([*columns, np.ones(len(values), np.int8)])
-    return Scaled(whole, [*scales, Fraction(1)], max(bound * fixed, Fraction(1)) if bound and fixed else None)
+
+    if bound is not None:
+        largest, label = max(
+            (survey(column, label).largest / scale, label)
+            for column, scale, label in zip(columns, scales, labels, strict=True)
+        )
+        if largest > bound:
+            enough = math.ceil(largest) if largest >= 1 else f"{round_up(largest * Fraction(11, 10)):.2g}"
+            raise InputError(f"column {label} has entries beyond --bound: use --bound {enough} or more")
+    whole = np.column_stack([*columns, np.ones(len(values), bool)])
+    return Scaled(whole, [*scales, Fraction(1)], bound * scales[0] if bound and options.colluders else None)
+
+
+def _fixed_places(bound: Fraction | None) -> int:
+    """The decimal places of a private run. They follow from the bound, and never from the table."""
+    if bound is None:
+        raise InputError(
+            "the table is secret, so workers must not learn the size of its entries: "
+            "give their largest magnitude with --bound"
+        )
+    digits = math.ceil(math.log10(bound.numerator) - math.log10(bound.denominator))
+    return max(FIXED_GRID_DIGITS - digits, 0)

@@ -44,6 +44,11 @@ def command(
         if target not in names and target.casefold() in {name.casefold() for name in drop}:
             raise InputError(f"{target!r} is the --target, and cannot also be dropped")
         files.column_index(read.names, target, table)
+        if drop and _ends_in_totals(read.values):  # Its label would have stood in a dropped column.
+            raise InputError(
+                f"the last row of {table} is the sum of all the others, like a spreadsheet's totals. "
+                "Delete it or, if it is an observation, move it up"
+            )
         with progress_bar("streaming") as advance:
             fit = least_squares(cluster, untyped(read.values), names, target, progress=advance, **options)
         saved = files.write_array(output, fit.coefficients, fit.names)
@@ -53,3 +58,9 @@ def command(
         if not typed["fractions"]:  # Exact fractions can have thousands of digits.
             print_table(zip(fit.names, fit.coefficients.tolist(), strict=True), ("term", "coefficient"))
         say(f"wrote {saved} ({len(read.values):,} rows, R squared {fit.r_squared:.6g})")
+
+
+def _ends_in_totals(values: Any) -> bool:
+    """With fewer than three rows above it, such a sum is as likely to be chance."""
+    sums_up = (sum(column[:-1].tolist()) == column[-1] for column in values.T)
+    return len(values) > 3 and values[-1].any() and all(sums_up)

@@ -65,11 +65,20 @@ def test_private_rounds_take_no_lanes_from_the_products(cluster):
     assert large == small
 
 
+def test_a_public_A_leaves_the_partial_products_secret(cluster, tmp_path):
+    seen = []
+    for folder in (tmp_path / "one", tmp_path / "two"):
+        factor_by_factor(cluster, A, X[:, :2], colluders=1, public="A", dump_shares=folder)
+        seen.append(np.load(folder / "worker-1.npz")["A"])
+    assert (seen[0] != seen[1]).mean() > 0.5
+
+
 @both_ways
 @pytest.mark.parametrize(
     ("first", "batch", "options", "message"),
     [
         (A, X / 2, {}, "takes integers"),
+        (A, X, {"each": True}, "drop each"),
         (A.T, X, {}, "N x N"),
         (A, X[0], {}, "N x N"),
         (A, X[:, :0], {}, "N x N"),

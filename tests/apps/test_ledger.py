@@ -28,9 +28,9 @@ def test_verdicts_by_hand(cluster, colluders):
         ((4, 0, 2**61), "overdraft"),  # which is 1 in the field
         ((np.int8(4), 3, np.uint64(2)), "accepted"),
         *((bad, "invalid") for bad in [(5, 0, 1), (-1, 0, 1), (3, 5, 1), (3, 0, 0), (3, 0, -1), (3, 0, 0.5)]),
-        *((bad, "invalid") for bad in [(3, 0), "301", None, (3, 0, True)]),
+        *((bad, "invalid") for bad in [(3, 0), b"\3\0\1", None, (3, 0, True)]),
     ]
-    with Ledger(cluster, [10, 0, 5, 7, 2], 3, colluders=colluders) as ledger:
+    with Ledger(cluster, [10, 0, 5, 7, 2], 3, adversaries=2, colluders=colluders) as ledger:
         assert ledger.settle(transfer for transfer, _ in epoch) == [verdict for _, verdict in epoch]
         assert ledger.balances().tolist() == [0, 4, 5, 9, 6]
         assert ledger.settle([]) == []
@@ -39,7 +39,7 @@ def test_verdicts_by_hand(cluster, colluders):
 
 
 def test_the_whole_supply_can_move(cluster):
-    with Ledger(cluster, [MAX_SUPPLY, 0], 2) as ledger:
+    with Ledger(cluster, [MAX_SUPPLY, 0], 2, adversaries=0) as ledger:
         verdicts = ledger.settle([(0, 1, MAX_SUPPLY + 1), *[(0, 1, MAX_SUPPLY)] * 20, (1, 0, 2 * MAX_SUPPLY)])
         assert verdicts == ["overdraft", "accepted", *["overdraft"] * 20]
         assert ledger.balances().tolist() == [0, MAX_SUPPLY]
@@ -48,19 +48,19 @@ def test_the_whole_supply_can_move(cluster):
 @pytest.mark.parametrize("shards", [1, 2, 8])
 def test_a_worker_stores_one_shards_worth(cluster, shards):
     balances = np.arange(640)
-    with Ledger(cluster, balances, shards) as ledger:
+    with Ledger(cluster, balances, shards, adversaries=0) as ledger:
         assert {ledger.plan.share_bytes(w, "resident") for w in range(1, 11)} == {balances.nbytes // shards}
 
 
 def test_a_failed_epoch_moves_no_money(cluster):
-    with Ledger(cluster, [5] * 9, 9) as ledger:
+    with Ledger(cluster, [5] * 9, 9, adversaries=0) as ledger:
         with pytest.raises(lcc.ComputationFailure):
             ledger.settle([(0, 1, 5)], inject=["raise:1", "raise:2"])
         assert ledger.balances().tolist() == [5] * 9
 
 
 def test_a_worker_that_missed_epochs_has_the_right_state(cluster):
-    with Ledger(cluster, [5] * 8, 8, colluders=1) as ledger:
+    with Ledger(cluster, [5] * 8, 8, adversaries=0, colluders=1) as ledger:
         for _ in range(3):
             ledger.settle([(0, 7, 1)], inject=["freeze:4"])
         assert ledger.balances(inject=["raise:1"]).tolist() == [2, 5, 5, 5, 5, 5, 5, 8]
@@ -76,9 +76,9 @@ def test_a_worker_that_missed_epochs_has_the_right_state(cluster):
         ([[1, 2]], 2, {}, "for each account"),
         ([MAX_SUPPLY, 1], 2, {}, "limit"),
         ([1] * 9, 5, {"adversaries": 3}, "too few workers"),
-        ([1, 2], 2, {"prime": 257}, "sets prime itself"),
+        ([1, 2], 2, {"prime": 257}, "drop prime"),
     ],
 )
 def test_refusals(cluster, balances, shards, options, message):
     with pytest.raises(lcc.InputError, match=message):
-        Ledger(cluster, balances, shards, **options)
+        Ledger(cluster, balances, shards, **{"adversaries": 1} | options)

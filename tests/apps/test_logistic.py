@@ -29,7 +29,7 @@ def test_training_reaches_the_optimum_of_its_loss(cluster):
 def test_data_labels_and_weights_are_masked_and_the_plan_is_blind(cluster, tmp_path):
     seen = []
     for run, (features, labels) in enumerate([(X, LABELS), (X, LABELS), (np.rint(X), X[:, 1] > 0)]):
-        model = train(cluster, features, labels, steps=1, dump_shares=tmp_path / str(run))
+        model = train(cluster, features, labels, steps=1, colluders=None, dump_shares=tmp_path / str(run))
         seen.append((model.reports[0]["primes"], dict(np.load(tmp_path / str(run) / "worker-1.npz"))))
     (primes, shares), (_, again), (other_primes, _) = seen
     assert primes == other_primes

@@ -53,10 +53,16 @@ def test_a_table_of_integers_keeps_its_type_secret(run):
     assert "--bound" in run("--target y -o fit.csv --colluders 1").stderr
 
 
+def test_a_row_of_totals_is_not_taken_for_data(run):
+    Path("houses.csv").write_text(HOUSES + "Total,108.0,-44.20,11\n")
+    assert "is the sum of all the others" in run("--target price --drop street -o fit.csv").stderr
+    assert not Path("fit.csv").exists()
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("--target price -o fit.csv", "column 1 ('street'): 'Elm' is not a number"),
+        ("--target price -o fit.csv", "'Elm' is not a number. To leave the column out, add --drop street"),
         ("--target prize --drop street -o fit.csv", "houses.csv has no column 'prize'. It has 'price'"),
         ("--target price --drop road -o fit.csv", "no column 'road'"),
         ("--target price --drop street --drop PRICE -o fit.csv", "cannot also be dropped"),

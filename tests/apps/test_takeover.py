@@ -37,4 +37,4 @@ def test_a_fourth_liar_is_past_what_the_code_corrects():
 
 def test_liars_must_exist():
     with pytest.raises(lcc.InputError, match="1 to 10"):
-        theft([11])
+        theft([11], adversaries=1)
