@@ -55,7 +55,7 @@ def inputs(scratch):
         ("gram x.npy x.npy", "2 input"),
         ("gram absent.npy", "absent.npy"),
         ("gram v.csv --colluders 1", "--bound"),
-        ("gram x.npy --bound 5", "at least 23"),
+        ("gram x.npy --bound 5", "--bound 23"),
         ("gram x.npy --blocks two", "--blocks"),
         ("gram x.npy --workers 6 --inject slow:7:1", "slow:7:1"),
         ("gram x.npy --delay sometimes", "sometimes"),
