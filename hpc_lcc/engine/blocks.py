@@ -34,7 +34,8 @@ class Mosaic:
         counts = {axis: count for axis, count in zip(output.axes, grid, strict=True) if axis is not None}
         pairs = [(counts.get(axis, 1), length) for axis, length in enumerate(output.shape)]
         array = np.empty((*leading, *(count * length for count, length in pairs)), dtype)
-        self.whole = array[(..., *map(slice, output.full_shape))]
+        inside: tuple[Any, ...] = (..., *map(slice, output.full_shape))
+        self.whole = array[inside]
         """Without its padding."""
         # With every axis split in two, the halves that count blocks go first, in the order of the grid.
         first = len(leading)
