@@ -71,14 +71,23 @@ def _cell(value: Any) -> str:
 
 def read_rows(path: Path) -> list[Row]:
     """The whole rows of a table. A last line that a kill cut short is left out."""
+    try:
+        return _read_rows(path)
+    except (OSError, csv.Error) as error:
+        raise InputError(f"cannot read {path} as CSV: {error}") from None
+
+
+def _read_rows(path: Path) -> list[Row]:
     # Only free text can hold more than ASCII, and a kill may cut it inside a character.
     lines = path.read_text(encoding="utf-8-sig", errors="replace").split("\n")
     start, delimiter, header = _find_header(path, lines)
-    rows = []
-    for number, line in enumerate(lines[start:], start + 1):
-        cells = _split(line, delimiter)
+    rows, number = [], start
+    reader = csv.reader([line + "\n" for line in lines[start:]], delimiter=delimiter, skipinitialspace=True)
+    for cells in reader:
+        first, number = number + 1, start + reader.line_num
+        cells = [cell.strip() for cell in cells]
         row = {name: cell for name, cell in zip(header, cells, strict=False) if name}
-        if not any(cells) or (number == len(lines) and not row.get("format")):
+        if not any(cells) or (first == len(lines) and not row.get("format")):
             continue
         try:
             if len(cells) < header.index("format") + 1 or any(cells[len(header) :]):
@@ -86,19 +95,16 @@ def read_rows(path: Path) -> list[Row]:
             rows.append(_parse(row, decimal_comma=delimiter != ","))
         except ValueError as error:
             raise InputError(
-                f"{path}, line {number}: {error}. Mend the line, or delete it and run the study again"
+                f"{path}, line {first}: {error}. Mend the line, or delete it and run the study again"
             ) from None
     return rows
-
-
-def _split(line: str, delimiter: str) -> list[str]:
-    return [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])]
 
 
 def _find_header(path: Path, lines: list[str]) -> tuple[int, str, list[str]]:
     for number, line in enumerate(lines, 1):
         for delimiter in ",;\t":
-            header = [name.lower() for name in _split(line, delimiter)] if "point" in line.lower() else []
+            names = csv.reader([line.lower()], delimiter=delimiter, skipinitialspace=True)
+            header = [name.strip() for name in next(names, [])]
             if "point" in header and len(header) > 2:
                 for name in columns(()):
                     if header.count(name) != 1:

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from hpc_lcc.errors import InputError
+from hpc_lcc.errors import ComputationFailure, InputError
 from hpc_lcc.options import check_workers
 from hpc_lcc.studies.folder import Folder
 from hpc_lcc.studies.spec import Spec
@@ -47,11 +47,9 @@ def write_script(folder: Folder, spec_path: Path, shards: int) -> Path:
         "#SBATCH --job-name=hpc-lcc-study\n"
         f"#SBATCH --array=1-{shards}\n"
         f"#SBATCH --ntasks={ranks}\n"
-        "#SBATCH --output=logs/%A_%a.log\n"
         f'exec {shlex.join(map(str, study))} --shard "$SLURM_ARRAY_TASK_ID/{shards}"\n',
         errors="surrogateescape",
     )
-    (folder.path / "logs").mkdir(exist_ok=True)
     return script
 
 
@@ -61,11 +59,22 @@ def submit(folder: Folder, spec_path: Path, shards: int | None, extra: Sequence[
     if sbatch is None:
         raise InputError("--slurm needs `sbatch` on the PATH: submit from a login node, or drop --slurm")
     shards = min(shards or DEFAULT_SHARDS, len(folder.spec.points))
-    options = sbatch_options(folder.spec)
+    options = [_log_option(folder.path / "logs"), *sbatch_options(folder.spec)]
     script = write_script(folder, spec_path, shards)
     command = [sbatch, "--parsable", *options, *extra, script.name]
     answer = subprocess.run(command, cwd=folder.path, capture_output=True, text=True, errors="replace")
+    job = answer.stdout.strip().split(";")[0]
+    if answer.returncode and job:  # under --wait
+        raise ComputationFailure(f"a task of job {job} failed: see {folder.path / 'logs'}")
     if answer.returncode:
         script.unlink()
         raise InputError(f"sbatch refused the array: {' '.join(answer.stderr.split())}")
-    return answer.stdout.strip().split(";")[0], shards
+    return job, shards
+
+
+def _log_option(logs: Path) -> str:
+    """SLURM reads the whole path as a pattern, in which %% is a percent sign, and a backslash is lost."""
+    if "\\" in str(logs):
+        raise InputError(f"SLURM cannot write its logs to {logs}: give -o a folder without a backslash")
+    logs.mkdir(exist_ok=True)
+    return f"--output={str(logs).replace('%', '%%')}/%A_%a.log"

@@ -71,7 +71,7 @@ def parse_spec(document: Table) -> Spec:
     if "format" not in document:
         raise InputError(f"the format is not given: begin the spec with the line `format = {FORMAT}`")
     if document["format"] != FORMAT:
-        raise InputError(f"the format is {document['format']!r}, and this version reads format {FORMAT}")
+        raise InputError(f"the format is {document['format']!r}, and this version reads `format = {FORMAT}`")
     if not isinstance(document.get("title", ""), str):
         raise InputError("the title must be text in quotes")
     common = {key: check_value(key, value) for key, value in document.items() if key in SETTINGS}

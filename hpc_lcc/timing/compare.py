@@ -12,7 +12,8 @@ from typing import Any
 
 from hpc_lcc.errors import InputError
 from hpc_lcc.options import CODES, Options
-from hpc_lcc.planning import Plan, make_plan
+from hpc_lcc.planning import Plan
+from hpc_lcc.planning.planner import analyse_job
 from hpc_lcc.timing.delays import parse_delay
 from hpc_lcc.timing.machine import Machine, default_cores
 from hpc_lcc.timing.simulation import SPECULATIVE, simulate
@@ -92,6 +93,12 @@ def compare(
     draws = [(0, index) for index in range(min(_TRIALS, 20 + _DRAWS // workers) if model.terms else 1)]
     stragglers = int(options.blocks is None) if options.stragglers is None else options.stragglers
 
+    job, _ = analyse_job(f, inputs, workers, options)  # the one pass over the data
+    options = job.options
+
+    def planned(variant: Options) -> Plan:
+        return replace(job, options=variant).within(None)
+
     def entry(plan: Plan) -> Entry:
         summary = simulate(plan, model, draws, machine).summary()
         unfinished = summary["unfinished_trials"] / len(draws)
@@ -100,12 +107,12 @@ def compare(
     def feasible(variants: Iterator[Options]) -> Iterator[Entry]:
         for variant in variants:
             with suppress(InputError):
-                yield entry(make_plan(f, inputs, workers, variant))
+                yield entry(planned(variant))
 
     entries, refusals = [], {}
     for code in CODES:
         try:
-            plan = make_plan(f, inputs, workers, replace(options, code=code, stragglers=stragglers))
+            plan = planned(replace(options, code=code, stragglers=stragglers))
         except InputError as error:
             refusals[code] = str(error)
             continue

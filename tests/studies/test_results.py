@@ -49,6 +49,7 @@ def test_a_table_that_a_spreadsheet_saved_reads_the_same(table, delimiter):
         ("0.125", '"0,125"', "line 2: `seconds` is '0,125'"),
         ("0.125", "", "line 2: `seconds` is empty"),
         (",12,", ",1.000,", "line 2: `threshold`"),
+        ('x"""', 'x""', "line 2: "),
         (",ok,", ",ok,,", "line 2: it has"),
         (",1\n", ",2\n", "format is 2"),
         ("status", "state", "column `status`"),

@@ -44,7 +44,9 @@ def test_tasks_that_run_at_once_merge_and_text_stays_text(opened):
         '[sweep]\nworkers = [3, 4, 5]\n[slurm]\ncomment = "a; $b\\n"\nexclusive = true\nmem_per_cpu = 9'
     )
     assert submit(folder, spec, 8, ["--time=5"]) == ("42", 3)
-    assert json.loads((folder.path / "arguments.json").read_text()) == [
+    arguments = json.loads((folder.path / "arguments.json").read_text())
+    assert arguments.pop(1).endswith('"%%a"\n#SBATCH/logs/%A_%a.log')
+    assert arguments == [
         *("--parsable", "--comment=a; $b\n", "--exclusive", "--mem-per-cpu=9", "--time=5", "study.sbatch")
     ]
     assert [(row["workers"], row["round"]) for row in read_rows(folder.results)] == [
