@@ -1,0 +1,155 @@
+"""`hpc-lcc doctor`: examine the installation and the launcher, and run a tiny job on them."""
+
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from hpc_lcc.cli import findings
+from hpc_lcc.cli.findings import Broken, Finding
+from hpc_lcc.cli.options import workers_option
+from hpc_lcc.cli.status import BAD_INPUT, COMPUTATION_FAILURE
+from hpc_lcc.cli.terminal import format_seconds
+from hpc_lcc.errors import ComputationFailure, InputError
+from hpc_lcc.runtime import launcher_rank, under_launcher
+from hpc_lcc.runtime.environment import whole_number
+
+if TYPE_CHECKING:
+    from hpc_lcc.cluster import Cluster
+
+_ROUND_SECONDS = 120
+
+
+@click.command("doctor")
+@workers_option
+def command(workers: int | None) -> None:
+    """Check MPI, the launcher, the kernels and their cache, and run a tiny job.
+
+    Start it in the way that you start your jobs: plainly, or under mpirun or srun. Where a job should
+    outlive a dead worker, it kills one to see. The status is 0 unless a line says FAIL.
+
+    \b
+    Example:
+      srun --mpi=pmix -n 8 hpc-lcc doctor
+    """
+    from hpc_lcc.cluster import Cluster
+
+    cluster = Cluster(workers)
+    with _ending_at_failure():
+        for finding in findings.installation():
+            _show(finding)
+        with _explaining_an_abort():
+            info = _start(cluster)
+    with cluster, _ending_at_failure():
+        _show(ranks(info))
+        _show(threads(info))
+        _show(tiny_job(cluster))
+        _show(fault_tolerance(cluster))
+
+
+def _lines(finding: Finding, verdict: str = "") -> str:
+    verdict = verdict or ("note" if finding.remedy else "ok")
+    text = f"{finding.text}\nremedy: {finding.remedy}" if finding.remedy else finding.text
+    return f"{verdict:6}{finding.subject:17}" + text.replace("\n", f"\n{'':23}")
+
+
+def _show(finding: Finding, verdict: str = "") -> None:
+    """Each finding appears as soon as it is known, so that a hang shows where it is."""
+    click.echo(_lines(finding, verdict))
+
+
+@contextmanager
+def _explaining_an_abort() -> Iterator[None]:
+    """MPI may end this process as it starts. A shell that then finds its input closed has the last word."""
+    if launcher_rank() or not under_launcher():
+        yield
+        return
+    last_word = _lines(Finding("ranks", "MPI could not start", findings.launcher_remedy()), "FAIL")
+    shell = ["/bin/sh", "-c", 'read -r _ || printf "%s\\n" "$0"', last_word]
+    watcher = subprocess.Popen(shell, stdin=subprocess.PIPE, start_new_session=True)
+    try:
+        yield
+    finally:
+        watcher.communicate(b"\n")
+
+
+@contextmanager
+def _ending_at_failure() -> Iterator[None]:
+    try:
+        yield
+    except Broken as broken:
+        _show(broken.finding, "FAIL")
+        # Rank 0 speaks for all, and a launcher would end it as soon as another rank had failed.
+        sys.exit(0 if launcher_rank() else broken.status)
+
+
+def _start(cluster: "Cluster") -> dict[str, Any]:
+    try:
+        return cluster.info
+    except InputError as error:
+        cause, _, remedy = str(error).partition("; ")
+        if "do not match" in cause:  # The runtime lists every launcher's remedy, and we know which applies.
+            remedy = findings.launcher_remedy()
+        raise Broken(Finding("ranks", cause, remedy), BAD_INPUT) from None
+    except ComputationFailure as error:
+        raise Broken(Finding("ranks", str(error), findings.launcher_remedy()), COMPUTATION_FAILURE) from None
+
+
+def ranks(info: dict[str, Any]) -> Finding:
+    hosts = info["hosts"]
+    where = next(iter(hosts)) if len(hosts) == 1 else f"{len(hosts)} hosts"
+    return Finding("ranks", f"{info['ranks']} on {where}, in one job: launcher and library match")
+
+
+def threads(info: dict[str, Any]) -> Finding:
+    fewest, most, cores = min(info["threads"]), max(info["threads"]), info["cores"]
+    text = f"{fewest if fewest == most else f'{fewest} to {most}'} a rank, {sum(info['threads'])} in all, "
+    text += f"on {cores} core{'s' * (cores > 1)}"
+    chosen = [variable for variable in ("NUMBA_NUM_THREADS", "OMP_NUM_THREADS") if whole_number(variable)]
+    if chosen and most > 1 and sum(info["threads"]) > cores:
+        return Finding("threads", text, f"lower or unset {' and '.join(chosen)}")
+    if info["oversubscribed"]:
+        return Finding("threads", text, "results are the same, but for timings give each rank a core")
+    return Finding("threads", text)
+
+
+def tiny_job(cluster: "Cluster") -> Finding:
+    """A code would hide a bad worker, so first every worker's answer is needed; then a coded round."""
+    remedy = "check that the workers' hosts have this installation, free memory, and a route to one another"
+    _checked_gram(cluster, "tiny job", remedy, code="uncoded")
+    report = _checked_gram(cluster, "tiny job", remedy, stragglers=int(cluster.workers > 1))
+    seconds = format_seconds(report["round_seconds"][0])
+    return Finding("tiny job", f"every worker answered, and X.T @ X equals NumPy's; a round took {seconds}")
+
+
+def fault_tolerance(cluster: "Cluster") -> Finding:
+    subject, remedy = "fault tolerance", "use Open MPI 5, and start hpc-lcc without mpirun or srun"
+    if not cluster.info["fault_tolerant"]:
+        return Finding(
+            subject, "slow and frozen workers are left behind, but a dead one ends the job", remedy
+        )
+    if cluster.workers < 2:
+        return Finding(subject, "not tried, for the only worker cannot be spared", "use at least 2 workers")
+    # An uncoded round cannot end before the worker has died. The last is the likeliest to be on another host.
+    with suppress(Broken):
+        _checked_gram(cluster, subject, remedy, code="uncoded", inject=[f"kill:{cluster.workers}"], timeout=5)
+    _checked_gram(cluster, subject, remedy)
+    return Finding(subject, f"worker {cluster.workers} was killed, and the next result was right")
+
+
+def _checked_gram(cluster: "Cluster", subject: str, remedy: str, **options: Any) -> dict[str, Any]:
+    """The report of a job whose result equals NumPy's."""
+    import numpy as np
+
+    X = np.random.default_rng(0).integers(17, size=(4 * cluster.workers, 8))
+    try:
+        result = cluster.run(lambda X: X.T @ X, X, **{"timeout": _ROUND_SECONDS, **options})
+    except ComputationFailure as error:
+        raise Broken(Finding(subject, str(error), remedy), COMPUTATION_FAILURE) from None
+    if not np.array_equal(result.value, X.T @ X):
+        remedy = "do not trust this set-up: try NUMBA_CPU_NAME=generic, and report this output as a bug"
+        raise Broken(Finding(subject, "X.T @ X differs from NumPy's", remedy), COMPUTATION_FAILURE)
+    return result.report
