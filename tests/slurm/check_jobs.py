@@ -1,0 +1,119 @@
+"""jobs/job.sbatch and jobs/hybrid.sbatch, through sbatch."""
+
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+GRAM = ["run", "gram", "X.npy", "-o", "out.npy", "--report", "report.json"]
+TWO_NODES = ["--nodes=2", "--ntasks=6", "--ntasks-per-node=3"]
+
+
+@pytest.fixture
+def X(slurm):
+    X = np.random.default_rng(0).integers(17, size=(600, 64))
+    np.save("X.npy", X)
+    return X
+
+
+def report_of(ended, expected):
+    assert ended.statuses == [0]
+    assert np.array_equal(np.load("out.npy"), expected)
+    return json.loads(Path("report.json").read_text())
+
+
+def states(report):
+    return {detail["worker"]: detail["state"] for detail in report["worker_details"]}
+
+
+def test_a_job_takes_its_workers_from_the_allocation_and_its_arguments_as_text(slurm, X):
+    name = """my $(touch oops); "data" 'X' *.npy"""
+    os.rename("X.npy", name)
+    Path("my model.py").write_text("def gram(X):\n    return X.T @ X + 1\n")
+    private = ["--blocks", "2", "--nonzeros", "56", "--colluders", "1", "--bound", "16"]
+    ended = slurm.run("jobs/job.sbatch", "run", "my model.py:gram", name, *GRAM[3:], *private)
+    report = report_of(ended, X.T @ X + 1)
+    assert (report["workers"], report["threshold"], report["runtime"]["launch"]) == (10, 9, "supervised")
+    assert not Path("oops").exists()
+
+
+@pytest.mark.parametrize("allocation", [["--ntasks=6"], TWO_NODES], ids=["one node", "two nodes"])
+def test_a_job_outlives_a_killed_worker(slurm, activated, X, allocation):
+    """Each round needs slow worker 1, and so lasts until worker 4 has had its SIGKILL."""
+    faults = ["--inject", "kill:4", "--inject", "slow:1:0.5", "--repeat", "3"]
+    report = report_of(slurm.run(*allocation, "jobs/job.sbatch", *GRAM, *faults), X.T @ X)
+    assert states(report) == {1: "used", 2: "used", 3: "used", 4: "dead"}
+    assert report["worker_details"][3]["host"] == ("node2" if allocation is TWO_NODES else "node1")
+
+
+def test_too_many_deaths_give_status_3(slurm, X):
+    ended = slurm.run("--ntasks=6", "jobs/job.sbatch", *GRAM, "--inject", "kill:1", "--inject", "kill:2")
+    assert ended.statuses == [3]
+    assert "computation failed" in ended.log
+    assert not Path("out.npy").exists()
+
+
+def test_scancel_ends_a_job_that_waits(slurm, X):
+    job = slurm.submit("--ntasks=4", "jobs/job.sbatch", *GRAM, "--code", "uncoded", "--inject", "slow:1:900")
+    slurm.until(lambda: len(slurm.ranks()) == 4)
+    slurm.call("scancel", job)
+    assert slurm.wait(job).statuses == [143]
+    assert not Path("out.npy").exists()
+
+
+def test_hybrid_ranks_have_the_threads_of_their_tasks(slurm, X, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    np.save("X turned.npy", X.T)
+    ended = slurm.run("jobs/hybrid.sbatch", "run", "matmul", "X.npy", "X turned.npy", *GRAM[3:])
+    runtime = report_of(ended, X @ X.T)["runtime"]
+    assert (runtime["launch"], runtime["threads"]) == ("attached", [4] * 6)
+
+
+def test_srun_leaves_a_frozen_worker_behind_on_another_node(slurm, activated, X):
+    ended = slurm.run(*TWO_NODES, "--cpus-per-task=1", "jobs/hybrid.sbatch", *GRAM, "--inject", "freeze:4")
+    report = report_of(ended, X.T @ X)
+    assert (report["runtime"]["launch"], report["runtime"]["hosts"]) == ("attached", {"node1": 3, "node2": 3})
+    assert states(report)[4] == "late"
+
+
+@pytest.mark.parametrize("plugin", ["none", "pmi2"])
+def test_a_mismatched_srun_is_refused(slurm, X, monkeypatch, plugin):
+    monkeypatch.setenv("SLURM_MPI_TYPE", plugin)
+    ended = slurm.run("--ntasks=3", "jobs/hybrid.sbatch", *GRAM)
+    assert ended.statuses == [2]
+    assert "srun --mpi=pmix" in ended.log
+    assert not Path("out.npy").exists()
+    assert not Path("report.json").exists()
+
+
+@pytest.mark.parametrize("script", ["jobs/job.sbatch", "jobs/hybrid.sbatch"])
+def test_a_missing_input_gives_status_2_and_one_message(slurm, script):
+    ended = slurm.run("--ntasks=3", script, *GRAM)
+    assert ended.statuses == [2]
+    assert ended.log.count("X.npy") == 1
+
+
+@pytest.mark.parametrize("script", ["jobs/job.sbatch", "jobs/hybrid.sbatch", "jobs/study.sbatch"])
+def test_a_missing_installation_is_named(slurm, script):
+    os.unlink(".venv")
+    ended = slurm.run(script)
+    assert set(ended.statuses) == {2}
+    assert "activate its environment" in ended.log
+
+
+@pytest.mark.parametrize(
+    ("script", "plugin", "status", "expected"),
+    [
+        ("jobs/job.sbatch", "none", 0, "worker 2 was killed"),
+        ("jobs/hybrid.sbatch", "pmix", 0, "srun, with 4 ranks"),
+        ("jobs/hybrid.sbatch", "pmi2", 2, "this SLURM has pmi2 and pmix"),
+    ],
+)
+def test_without_arguments_a_script_runs_the_doctor(slurm, monkeypatch, script, plugin, status, expected):
+    monkeypatch.setenv("SLURM_MPI_TYPE", plugin)
+    ended = slurm.run("--nodes=2", "--ntasks=4", script)
+    assert ended.statuses == [status]
+    assert ended.log.count(expected) == 1
+    assert ("equals NumPy's" in ended.log) == (status == 0)
