@@ -34,11 +34,14 @@ def command(
     with open_cluster(workers) as cluster:
         from hpc_lcc import files, untyped
         from hpc_lcc.apps.regression import least_squares
+        from hpc_lcc.files.locations import Location
         from hpc_lcc.options import split_options
 
         options = given(typed)
         split_options(**options)
         files.check_output(output, [table], report=typed["report"], dump_shares=typed["dump_shares"])
+        if Location.parse(table).format not in (None, "table"):
+            raise InputError(f"{table} has no column names. Save it as CSV, with a header")
         read = files.read_table(table, exact=True, drop=drop)
         names = read.names or ()
         if target not in names and target.casefold() in {name.casefold() for name in drop}:

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from click.testing import CliRunner
 
@@ -33,7 +34,9 @@ def run(cluster, monkeypatch):
             yield cluster
 
     monkeypatch.setattr(regress, "open_cluster", shared)
-    return lambda line: CliRunner().invoke(regress.command, f"houses.csv {line}", catch_exceptions=False)
+    return lambda line, table="houses.csv": CliRunner().invoke(
+        regress.command, f"{table} {line}", catch_exceptions=False
+    )
 
 
 def test_decimals_are_exact_and_the_intercept_is_first(run):
@@ -51,6 +54,11 @@ def test_fractions(run):
 def test_a_table_of_integers_keeps_its_type_secret(run):
     Path("houses.csv").write_text("x,y\n1,2\n2,4\n3,7\n")
     assert "--bound" in run("--target y -o fit.csv --colluders 1").stderr
+
+
+def test_an_array_file_has_no_columns_to_name(run):
+    np.save("houses.npy", np.eye(3))
+    assert "Save it as CSV, with a header" in run("--target price -o fit.csv", "houses.npy").stderr
 
 
 def test_a_row_of_totals_is_not_taken_for_data(run):
