@@ -27,7 +27,7 @@ def run(name: str, work: Path) -> list[Outcome]:
     folder = open_study(spec, work / name)
     run_study(folder, spec.parent, finished=lambda point, _: print(name, point.name, file=sys.stderr))
     outcomes = study_outcomes(folder)
-    if any(len(outcome.finished) < len(outcome.rows) for outcome in outcomes):
+    if any(outcome.failed for outcome in outcomes):
         sys.exit(f"a round of {name} failed or was wrong: see {folder.results}")
     return outcomes
 

@@ -1,6 +1,6 @@
 """Simulated rounds of a real plan.
 
-The master encodes and sends the shares one after another. A worker sits out its delay, then computes.
+The master encodes, and sends the shares one after another. A worker sits out its delay, then computes.
 Fusion takes the replies one after another, and decodes once it has enough.
 """
 

@@ -52,7 +52,7 @@ def predict_steps(plan: Plan, machine: Machine) -> Steps:
     busiest = int(work.argmax())
     computing = _evaluating(plan.task(busiest + 1), costs) * work / max(work[busiest], 1)
     return Steps(
-        sent=_lifting(plan, costs) + np.cumsum(_mixing(plan, costs) + sending),
+        sent=_lifting(plan, costs) + _mixing(plan, costs) + np.cumsum(sending),
         compute=computing + (query + reply) * costs.copy + costs.call + 2 * costs.message,
         receive=costs.message + reply * inbound + reply / entry_bytes * costs.read,
         resend=float(sending.max()),
@@ -99,7 +99,7 @@ def _lifting(plan: Plan, costs: Costs) -> float:
     return seconds
 
 
-def _mixing(plan: Plan, costs: Costs) -> Seconds:
+def _mixing(plan: Plan, costs: Costs) -> float:
     """Each share is a weighted sum of blocks and masks, unless it is a plain copy of one."""
     code, workers = plan.code, np.arange(1, plan.workers + 1)
     copies = code.blocks if isinstance(code, LagrangeCode) and code.is_systematic else 0
@@ -111,7 +111,7 @@ def _mixing(plan: Plan, costs: Costs) -> Seconds:
         mixing = costs.write + (coding.pieces + coding.masks) * costs.mix
         each = plan.arithmetic.dtype.itemsize * costs.copy + (is_mixed & (not coding.is_plain)) * mixing
         seconds += plan.arithmetic.lanes * entries * each
-    return seconds
+    return float(seconds.sum())
 
 
 def _decoding(plan: Plan, costs: Costs) -> float:

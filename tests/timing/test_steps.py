@@ -34,7 +34,7 @@ def test_a_worker_pays_for_its_product_at_the_rate_of_its_shape(predict):
 
 
 def test_the_master_mixes_only_the_shares_that_are_not_plain_blocks(predict):
-    assert list(predict(plan(), mix=1).sent) == [0, 0, 0, 480, 960, 1440]
+    assert list(predict(plan(), mix=1).sent) == [3 * 160 * 3] * 6
     assert not predict(plan(code="replication"), mix=1).sent.any()
     assert predict(plan(colluders=1, public="x"), mix=1, mask=1).sent[-1] == 6 * 160 * 4 + 160
 

@@ -31,6 +31,11 @@ class Outcome:
         return [row for row in self.rows if row["status"] == "ok"]
 
     @property
+    def failed(self) -> int:
+        """Rounds without a right result."""
+        return len(self.rows) - len(self.finished)
+
+    @property
     def simulated(self) -> bool:
         return self.rows[0]["timing"] == "simulated"
 

@@ -6,7 +6,7 @@ from matplotlib.patches import Patch
 
 from hpc_lcc.studies.figures import style
 from hpc_lcc.studies.figures.outcomes import Outcome, by_panel, provenance
-from hpc_lcc.studies.figures.scaling import legend_entries
+from hpc_lcc.studies.figures.scaling import FAILURES, legend_entries
 from hpc_lcc.studies.results import PHASES
 
 _MOST_PANELS = 6
@@ -28,17 +28,19 @@ def tails_figure(outcomes: list[Outcome], title: str) -> Figure:
         times = [row["seconds"] for outcome in members for row in outcome.finished]
         factor, unit = style.time_unit(times)
         for outcome in members:
-            seconds = np.sort([row["seconds"] for row in outcome.finished]) * factor
+            seconds = np.sort([row["seconds"] for row in outcome.finished])
+            if outcome.failed:
+                seconds = np.append(seconds, 1.1 * max(times))
             share = 100 * (1 - np.arange(len(seconds)) / len(outcome.rows))
             look = style.line_style(schemes.index(outcome.scheme)) | style.dashes(outcome.simulated)
-            panel.step(seconds, share, where="pre", markevery=0.25 if len(seconds) > 1 else None, **look)
-        panel.set(title=heading, xlabel=f"Round time ({unit})", ylabel="Rounds this slow or slower (%)")
+            panel.step(seconds * factor, share, markevery=0.25 if len(seconds) > 1 else None, **look)
+            if outcome.failed:
+                panel.plot(seconds[-1] * factor, share[-1], **FAILURES)
+        panel.set(title=heading, xlabel=f"Round time ({unit})", ylabel="At least this slow (%)")
         style.logarithmic(panel.yaxis)
         if max(times) > 20 * min(times) > 0:
             style.logarithmic(panel.xaxis)
-    entries = legend_entries(shown, schemes)
-    entries.pop("some rounds failed", None)
-    style.legend(figure, entries)
+    style.legend(figure, legend_entries(shown, schemes))
     return figure
 
 
@@ -52,18 +54,22 @@ def phases_figure(outcomes: list[Outcome], title: str) -> Figure:
     )
     for panel, (heading, members) in zip(axes, groups.items(), strict=True):
         members = [outcome for outcome in members if outcome.finished]
-        means = np.array(
-            [[[np.mean([row[name] for row in o.finished])] for o in members] for name in PHASES]
-        )[..., 0]
+        means = np.array([[np.mean([row[name] for row in o.finished]) for o in members] for name in PHASES])
         factor, unit = style.time_unit(means.sum(axis=0))
         places, mixed = range(len(members)), len({outcome.simulated for outcome in shown}) > 1
         for widths, ends, look in zip(means, means.cumsum(axis=0), _PHASE_LOOKS.values(), strict=True):
             panel.barh(places, widths * factor, 0.7, (ends - widths) * factor, **look)
-        panel.set_yticks(places, [o.scheme + " (simulated)" * (mixed and o.simulated) for o in members])
+        panel.set_yticks(places, [_bar_label(outcome, mixed) for outcome in members])
         panel.set(title=heading, xlabel=f"Mean time ({unit})", ylim=(len(members) - 0.4, -0.6))
         panel.grid(False, axis="y")
     style.legend(figure, {name: Patch(**look) for name, look in _PHASE_LOOKS.items()})
     return figure
+
+
+def _bar_label(outcome: Outcome, mixed: bool) -> str:
+    remarks = ["simulated"] * (mixed and outcome.simulated)
+    remarks += [f"{outcome.failed} of {len(outcome.rows)} failed"] * bool(outcome.failed)
+    return outcome.scheme + (f" ({', '.join(remarks)})" if remarks else "")
 
 
 def _spread(outcomes: list[Outcome]) -> dict[str, list[Outcome]]:

@@ -1,8 +1,8 @@
 """The mean time of a round against one swept setting, with confidence bands."""
 
-import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.artist import Artist
@@ -16,6 +16,8 @@ from hpc_lcc.studies.figures.outcomes import Outcome, by_panel, provenance
 
 _PANELS_A_PAGE = 9
 _RESAMPLES = 400
+FAILURES: dict[str, Any] = {"marker": "o", "ms": 11, "mfc": "none", "color": style.GREY, "linestyle": ""}
+"""A ring around a point at which some rounds failed."""
 _AXES = {
     "workers": "Workers, P",
     "blocks": "Blocks, m",
@@ -43,10 +45,10 @@ def scaling_figures(outcomes: list[Outcome], key: str, title: str) -> Iterator[t
     for number, start in enumerate(range(0, len(groups), _PANELS_A_PAGE), 1):
         page = groups[start : start + _PANELS_A_PAGE]
         shown = [outcome for _, members in page for outcome in members]
-        caption = f"{provenance(shown)} Bands: 95% confidence of the mean."
+        caption = f"{provenance(shown)} Means with 95% confidence limits."
         figure, axes = style.panels(len(page), title or f"Round time against {key}", caption, height=2.7)
         for panel, (heading, members) in zip(axes, page, strict=True):
-            draw_scaling(panel, members, key, schemes)
+            _draw(panel, members, key, schemes)
             panel.set_title(heading)
         style.legend(figure, legend_entries(shown, schemes))
         yield name if number == 1 else f"{name}-{number}", figure
@@ -60,36 +62,38 @@ def confidence(seconds: Sequence[float]) -> tuple[float, float, float]:
     return low, values.mean(), high
 
 
-def draw_scaling(panel: Axes, outcomes: list[Outcome], key: str, schemes: list[str]) -> None:
-    places = _horizontal_axis(panel, key, list(dict.fromkeys(outcome.swept[key] for outcome in outcomes)))
+def _draw(panel: Axes, outcomes: list[Outcome], key: str, schemes: list[str]) -> None:
+    """Lines and bands along a number; dots and bars, side by side, for values that have no order."""
+    values = list(dict.fromkeys(outcome.swept[key] for outcome in outcomes))
+    numbers = _horizontal_axis(panel, key, values)
+    places = numbers or {value: index for index, value in enumerate(values)}
     lines = defaultdict(list)
     for outcome in sorted(outcomes, key=lambda outcome: places[outcome.swept[key]]):
-        if outcome.finished:
-            band = confidence([row["seconds"] for row in outcome.finished])
-            partial = len(outcome.finished) < len(outcome.rows)
-            lines[outcome.scheme, outcome.simulated].append((places[outcome.swept[key]], *band, partial))
-    means = [entry[2] for line in lines.values() for entry in line]
+        band = confidence([row["seconds"] for row in outcome.finished]) if outcome.finished else [np.nan] * 3
+        lines[outcome.scheme, outcome.simulated].append((places[outcome.swept[key]], *band, outcome.failed))
+    means = [entry[2] for line in lines.values() for entry in line if not np.isnan(entry[2])]
     factor, unit = style.time_unit(means)
-    for (scheme, simulated), line in lines.items():
-        x, low, mean, high, partial = np.array(line).T
-        look = style.line_style(schemes.index(scheme))
-        panel.fill_between(x, low * factor, high * factor, color=look["color"], alpha=0.15, linewidth=0)
-        panel.plot(x, mean * factor, **look, **style.dashes(simulated))
-        panel.plot(x[partial > 0], mean[partial > 0] * factor, **_PARTIAL)
+    for index, ((scheme, simulated), line) in enumerate(lines.items()):
+        x, low, mean, high, failed = (np.array(line) * (1, factor, factor, factor, 1)).T
+        look = style.line_style(schemes.index(scheme)) | style.dashes(simulated)
+        if numbers:
+            panel.fill_between(x, low, high, color=look["color"], alpha=0.15, linewidth=0)
+        else:
+            x, look["linestyle"] = x + 0.6 * ((index + 0.5) / len(lines) - 0.5), ""
+            panel.vlines(x, low, high, color=look["color"])
+        panel.plot(x, mean, **look)
+        panel.plot(x[failed > 0], mean[failed > 0], **FAILURES)
+        for never in x[np.isnan(mean)]:  # no round finished: such a point sits on the top edge
+            edge = panel.get_xaxis_transform()
+            panel.plot(never, 1, transform=edge, clip_on=False, **look)
+            panel.text(
+                never, 0.96, "never", transform=edge, ha="center", va="top", color=look["color"], size=7
+            )
     panel.set_ylabel(f"Mean round time ({unit})")
     if max(means) > 8 * min(means) > 0:
         style.logarithmic(panel.yaxis)
     else:
-        panel.set_ylim(bottom=0)
-
-
-_PARTIAL: dict = {
-    "marker": "o",
-    "markersize": 11,
-    "markerfacecolor": "none",
-    "color": style.GREY,
-    "linestyle": "",
-}
+        panel.set_ylim(0, 1.05 * panel.get_ylim()[1])
 
 
 def legend_entries(outcomes: list[Outcome], schemes: list[str]) -> dict[str, Artist]:
@@ -105,13 +109,13 @@ def legend_entries(outcomes: list[Outcome], schemes: list[str]) -> dict[str, Art
     if len(modes) > 1:
         for name, simulated in (("measured", False), ("simulated", True)):
             entries[name] = Line2D([], [], color=style.GREY, marker="o", **style.dashes(simulated))
-    if any(0 < len(outcome.finished) < len(outcome.rows) for outcome in outcomes):
-        entries["some rounds failed"] = Line2D([], [], **_PARTIAL)
+    if any(outcome.failed for outcome in outcomes):
+        entries["some rounds failed"] = Line2D([], [], **FAILURES)
     return entries
 
 
 def _horizontal_axis(panel: Axes, key: str, values: list[str]) -> dict[str, float]:
-    """Where each value stands: at its number if all are numbers of one kind, else in the spec's order."""
+    """Labels the axis. Returns each value's number, or nothing unless all are numbers of one kind."""
     label = _AXES.get(key, key.replace("_", " ").capitalize())
     percent = all(value.endswith("%") for value in values)
     try:
@@ -122,7 +126,7 @@ def _horizontal_axis(panel: Axes, key: str, values: list[str]) -> dict[str, floa
             range(len(values)), values, rotation=25 * slanted, ha="right" if slanted else "center"
         )
         panel.set_xlabel(label)
-        return dict(zip(values, itertools.count(), strict=False))
+        return {}
     panel.set_xlabel(label + (" (% of d)" if key == "nonzeros" else " (% of P)") * percent)
     low, high = min(places.values()), max(places.values())
     if high >= 8 * low > 0:

@@ -58,7 +58,9 @@ def panels(count: int, title: str, caption: str, height: float, across: int = 3)
     figure.suptitle(textwrap.fill(title, int(12 * width)), fontweight="bold")
     body = figure.add_subfigure(figure.add_gridspec()[0])
     lines = math.ceil(len(caption) / (16 * width))  # of about equal length
-    body.suptitle(textwrap.fill(caption, len(caption) // lines + 10), fontsize=7.5, color=GREY)
+    body.suptitle(
+        textwrap.fill(caption, len(caption) // lines + 14, break_on_hyphens=False), fontsize=7.5, color=GREY
+    )
     return figure, [body.add_subplot(rows, math.ceil(count / rows), index + 1) for index in range(count)]
 
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 from matplotlib.artist import Artist
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
@@ -33,13 +34,13 @@ def timeline_figure(report: dict[str, Any]) -> Figure:
     title = f"{report['code']}: the result from {len(report['used_workers'])} of {len(workers)} workers"
     height = 0.7 + 0.17 * min(len(workers), _MOST_LABELS)
     figure, (panel,) = style.panels(1, title, f"The last round. {provenance([outcome])}", height)
-    entries = draw_timeline(panel, workers, end, factor)
+    entries = _draw(panel, workers, end, factor)
     panel.set_xlabel(f"Time since the round began ({unit})")
     style.legend(figure, entries)
     return figure
 
 
-def draw_timeline(panel: Any, workers: list[dict[str, Any]], end: float, factor: float) -> dict[str, Artist]:
+def _draw(panel: Axes, workers: list[dict[str, Any]], end: float, factor: float) -> dict[str, Artist]:
     """Returns the legend's entries."""
     entries: dict[str, Artist] = {}
     for state, (words, look, mark) in _STATES.items():
