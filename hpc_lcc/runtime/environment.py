@@ -80,10 +80,16 @@ def default_workers() -> int:
     return min(max(len(usable_cores()) - SERVICE_RANKS, 6), 32)
 
 
-def unlink_shared_memory(pid: int) -> None:
-    """Remove the name of the file that an MPICH rank has mapped. MPICH itself does so only in Finalize."""
+def unlink_shared_memory(pid: int, alone: bool = False) -> None:
+    """Remove the names of files that a rank has mapped, and that MPI would leave behind.
+
+    MPICH removes its file only in Finalize. Open MPI leaves that to mpiexec, which a rank `alone` lacks.
+    """
+    kinds = rb"mpich_shm_|sm_segment|vader_segment" if alone else rb"mpich_shm_"
     with suppress(OSError):
-        for name in re.findall(rb"/dev/shm/mpich_shm_\w+$", Path(f"/proc/{pid}/maps").read_bytes(), re.M):
+        for name in re.findall(
+            rb" (/\S+/(?:%s)[^/\s]+)$" % kinds, Path(f"/proc/{pid}/maps").read_bytes(), re.M
+        ):
             os.unlink(name)
 
 

@@ -11,7 +11,7 @@ from typing import NoReturn
 
 from hpc_lcc.errors import InputError
 from hpc_lcc.runtime.doorbell import Doorbell
-from hpc_lcc.runtime.environment import launcher_rank, launcher_size, startup_seconds
+from hpc_lcc.runtime.environment import launcher_rank, launcher_size, startup_seconds, unlink_shared_memory
 from hpc_lcc.runtime.messages import MASTER, Kind, Message
 from hpc_lcc.runtime.mpi import World
 from hpc_lcc.runtime.roster import Roster, use_threads
@@ -48,6 +48,7 @@ def join() -> Roster:
         bell = Doorbell()  # before MPI opens its many files: `select` takes only low descriptors
         world = World()
         if world.size < promised:
+            unlink_shared_memory(os.getpid(), alone=world.size == 1)
             world.finalize()
             raise InputError(
                 f"the launcher started {promised} ranks, but {world.stack} sees a job of {world.size}, so "

@@ -84,7 +84,10 @@ def test_a_failure_is_one_message_and_the_right_status(tmp_path, ranks, argument
 
 def test_one_rank_jobs_of_a_mismatched_launcher_are_refused(tmp_path):
     np.save(tmp_path / "x.npy", np.eye(3, dtype=int))
-    done = run(COMMAND, tmp_path, SLURM_STEP_NUM_TASKS="4", SLURM_PROCID="2")
+    (shared := tmp_path / "shared").mkdir()
+    variables = {"SLURM_STEP_NUM_TASKS": "4", "SLURM_PROCID": "2"}
+    done = run(COMMAND, tmp_path, OMPI_MCA_btl_sm_backing_directory=str(shared), **variables)
+    assert list(shared.iterdir()) == []
     assert (done.returncode, "--mpi=pmix" in done.stderr) == (2, True), done.stderr
     assert not (tmp_path / "y.npy").exists()
 

@@ -27,6 +27,7 @@ def program(path, text="#!/bin/sh\n"):
 
 
 def test_the_launcher_is_the_one_that_belongs_to_the_library(monkeypatch, tmp_path):
+    monkeypatch.delenv("MPI4PY_LIBMPI", raising=False)
     own = find_mpiexec()
     program(tmp_path / "stranger" / "mpiexec")
     monkeypatch.setenv("PATH", str(tmp_path / "stranger"))
