@@ -11,7 +11,6 @@
 #SBATCH --job-name=hpc-lcc-hybrid
 #SBATCH --ntasks=6
 #SBATCH --cpus-per-task=4
-#SBATCH --mem-per-cpu=1G
 #SBATCH --time=1:00:00
 
 # The environment that was active at submission, or else that of the checkout it was submitted from.

@@ -9,7 +9,6 @@
 
 #SBATCH --job-name=hpc-lcc
 #SBATCH --ntasks=12
-#SBATCH --mem-per-cpu=1G
 #SBATCH --time=1:00:00
 
 # The environment that was active at submission, or else that of the checkout it was submitted from.

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The inside of with-cluster.sh: start the daemons with their state in $1, and then run the other arguments.
+# The inside of with-cluster.sh: start the daemons, and then run the arguments.
 #
 # node1 has the controller. node2 has a network, a host name and shared memory of its own, so ranks reach it
 # as they would another machine. Each claims 32 CPUs, whatever the hardware has.
@@ -9,15 +9,15 @@ if (($$ != 1)); then
     echo "This changes the host's name and mounts, so only with-cluster.sh may run it." >&2
     exit 2
 fi
-state=$1
-shift
 
-unset "${!SLURM_@}" "${!SBATCH_@}" "${!SRUN_@}"
-export SLURM_CONF=$state/slurm.conf TMPDIR=$state/tmp
+# All state is in a /run of our own, which also hides the sockets of any SLURM that the machine has.
+state=/run
 mount -t tmpfs -o mode=755 state "$state"
 mkdir "$state"/{controller,local,tmp}
+unset "${!SLURM_@}" "${!SBATCH_@}" "${!SRUN_@}"
+export SLURM_CONF=$state/slurm.conf TMPDIR=$state/tmp
 
-printf '%s\n' '127.0.0.1 localhost' '192.0.2.1 node1' '192.0.2.2 node2' >"$state/hosts"
+printf '%s\n' '127.0.0.1 localhost' '198.51.100.1 node1' '198.51.100.2 node2' >"$state/hosts"
 mount --bind "$state/hosts" /etc/hosts
 
 echo CgroupPlugin=cgroup/v1 >"$state/cgroup.conf"
@@ -60,7 +60,7 @@ become_node() {
     mount -t tmpfs shared-memory /dev/shm
     mount -t tmpfs local-disk "$state/local"
     ip link set lo up
-    ip address add "192.0.2.$1/24" dev "wire$1"
+    ip address add "198.51.100.$1/24" dev "wire$1"
     ip link set "wire$1" up
 }
 

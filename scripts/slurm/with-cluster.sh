@@ -5,15 +5,14 @@
 # its PID namespace ends, the kernel ends all others there, so that one id is all that has to be stopped.
 set -euo pipefail
 
-state=$(mktemp -d -t hpc-lcc-slurm.XXXXXX)
-
+keeper=
 stop() {
     trap '' INT TERM HUP
-    if [[ ${keeper:-} ]]; then
-        kill -KILL $(<"/proc/$keeper/task/$keeper/children") || kill -KILL "$keeper" || true
+    if [[ $keeper ]]; then
+        first=$(ps -o pid= --ppid "$keeper") || first=$keeper
+        kill -KILL "$((first))" || true
         wait "$keeper" || true
     fi 2>/dev/null
-    rmdir "$state"
 }
 trap stop EXIT
 trap 'exit 129' HUP
@@ -22,7 +21,7 @@ trap 'exit 143' TERM
 
 # Should this script be killed outright, --pdeathsig and --kill-child pass that on.
 setpriv --pdeathsig KILL unshare --net --uts --ipc --pid --mount-proc --kill-child \
-    env --default-signal "$(dirname "${BASH_SOURCE[0]}")/nodes.sh" "$state" "$@" <&0 &
+    env --default-signal "$(dirname "${BASH_SOURCE[0]}")/nodes.sh" "$@" <&0 &
 keeper=$!
 status=0
 wait "$keeper" || status=$?

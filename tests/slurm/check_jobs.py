@@ -55,6 +55,13 @@ def test_too_many_deaths_give_status_3(slurm, X):
     assert not Path("out.npy").exists()
 
 
+def test_data_streams_through_a_small_allocation(slurm):
+    X = np.random.default_rng(1).integers(17, size=(500_000, 16))
+    np.save("X.npy", X)
+    report = report_of(slurm.run("--ntasks=4", "--mem=100M", "jobs/job.sbatch", *GRAM), X.T @ X)
+    assert report["rounds"] > 1
+
+
 def test_scancel_ends_a_job_that_waits(slurm, X):
     job = slurm.submit("--ntasks=4", "jobs/job.sbatch", *GRAM, "--code", "uncoded", "--inject", "slow:1:900")
     slurm.until(lambda: len(slurm.ranks()) == 4)
