@@ -67,7 +67,7 @@ def _explaining_an_abort() -> Iterator[None]:
     if launcher_rank() or not under_launcher():
         yield
         return
-    last_word = _lines(Finding("ranks", "MPI could not start", findings.launcher_remedy()), "FAIL")
+    last_word = _lines(_no_start("MPI could not start"), "FAIL")
     shell = ["/bin/sh", "-c", 'read -r _ || printf "%s\\n" "$0"', last_word]
     watcher = subprocess.Popen(shell, stdin=subprocess.PIPE, start_new_session=True)
     try:
@@ -95,7 +95,12 @@ def _start(cluster: "Cluster") -> dict[str, Any]:
             remedy = findings.launcher_remedy()
         raise Broken(Finding("ranks", cause, remedy), BAD_INPUT) from None
     except ComputationFailure as error:
-        raise Broken(Finding("ranks", str(error), findings.launcher_remedy()), COMPUTATION_FAILURE) from None
+        raise Broken(_no_start(str(error)), COMPUTATION_FAILURE) from None
+
+
+def _no_start(cause: str) -> Finding:
+    otherwise = "if that is not the cause, try MPI alone: launch `python -m mpi4py.bench helloworld`"
+    return Finding("ranks", cause, f"{findings.launcher_remedy()};\n{otherwise}")
 
 
 def ranks(info: dict[str, Any]) -> Finding:
