@@ -2,8 +2,7 @@
 
 import math
 import operator
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from numbers import Real
 from typing import Any
 
@@ -15,34 +14,58 @@ from hpc_lcc.fields.residues import Residues
 from hpc_lcc.fields.ring import Array
 
 
-@dataclass(frozen=True, eq=False)
+def _operator(name: str, reflected: bool = False) -> Callable[["PrimeArray", Any], "PrimeArray"]:
+    def apply(self: "PrimeArray", other: Any) -> "PrimeArray":
+        return getattr(self.field, name)(*((other, self) if reflected else (self, other)))
+
+    return apply
+
+
 class PrimeArray:
-    """An array over GF(prime). `np.asarray` reads its entries, 0..prime-1, without a copy."""
+    """An array over a `PrimeField`. `np.asarray` reads its entries, 0..p-1, without a copy."""
 
-    prime: int
-    values: Array
+    __array_ufunc__ = None  # NumPy's own arithmetic would not be modulo p.
 
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.values.shape
+    def __init__(self, field: "PrimeField", values: Array) -> None:
+        self.field, self._values, self.shape = field, values, values.shape
+        values.flags.writeable = False  # The kernels rely on every entry being below the prime.
+
+    __add__, __radd__ = _operator("add"), _operator("add", reflected=True)
+    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", reflected=True)
+    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", reflected=True)
+    __matmul__, __rmatmul__ = _operator("matmul"), _operator("matmul", reflected=True)
+    __pow__ = _operator("power")
+
+    def __neg__(self) -> "PrimeArray":
+        return self.field.subtract(0, self)
+
+    def __eq__(self, other: Any) -> Any:
+        return self._values == np.asarray(self.field.array(other))
+
+    def __ne__(self, other: Any) -> Any:
+        return ~(self == other)
 
     @property
     def T(self) -> "PrimeArray":
-        return PrimeArray(self.prime, self.values.T)
+        return PrimeArray(self.field, self._values.T)
 
     def __len__(self) -> int:
-        return len(self.values)
+        return len(self._values)
 
     def __getitem__(self, index: Any) -> "PrimeArray":
-        return PrimeArray(self.prime, np.asarray(self.values[index]))
+        return PrimeArray(self.field, np.asarray(self._values[index]))
 
     def __int__(self) -> int:
-        return int(self.values)
+        return int(self._values)
+
+    def __bool__(self) -> bool:
+        return bool(self._values)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        view = self.values.view()
-        view.flags.writeable = False  # The kernels rely on every entry being below the prime.
-        return np.array(view, dtype, copy=copy)
+        return np.array(self._values, dtype, copy=copy)
+
+    def __repr__(self) -> str:
+        return f"{self.field}.array({np.array2string(self._values, separator=', ')})"
 
 
 class PrimeField:
@@ -68,15 +91,21 @@ class PrimeField:
 
     def array(self, values: Any) -> PrimeArray:
         """Whole numbers of any size and sign, reduced modulo the prime."""
-        order = values.prime if isinstance(values, PrimeArray) else getattr(type(values), "order", self.prime)
+        is_ours = isinstance(values, PrimeArray)
+        order = values.field.prime if is_ours else getattr(type(values), "order", self.prime)  # As in galois.
         if order != self.prime:
             raise InputError(f"an array over GF({order}) cannot be used in GF({self.prime})")
-        if isinstance(values, PrimeArray):
+        if is_ours:
             return values
         if np.ma.is_masked(values):
             raise InputError("masked entries have no value in a field; fill them first")
-        # NumPy would round a list such as [2**63, -1] to floats.
-        plain = np.asarray(values, object if isinstance(values, Sequence) else None)
+        try:
+            # Left to itself, NumPy would round a list such as [2**63, -1] to floats.
+            plain = np.asarray(values, object if isinstance(values, Sequence) else None)
+        except ValueError:
+            raise InputError("the rows of an array must be equally long") from None
+        if plain.dtype.kind not in "biufO":
+            raise InputError(f"the entries must be whole numbers, not {plain.dtype}")
         if plain.dtype.kind == "f" and plain.itemsize <= 8:
             whole = np.isfinite(plain) & (plain == np.floor(plain))
             if not whole.all():
@@ -108,7 +137,7 @@ class PrimeField:
     def power(self, a: Any, exponent: int) -> PrimeArray:
         """Every entry to a whole power, which may be negative. Zero to the power zero is one."""
         exponent = _whole(exponent, "the exponent")
-        base = self.array(a).values[None]
+        base = self._entries(a)[None]
         if exponent == 0:
             return self._wrap(np.ones_like(base))
         if exponent < 0 and not base.all():
@@ -123,7 +152,7 @@ class PrimeField:
 
     def matmul(self, a: Any, b: Any) -> PrimeArray:
         """`a @ b` for matrices, vectors and stacks of matrices, by NumPy's rules."""
-        x, y = self.array(a).values, self.array(b).values
+        x, y = self._entries(a), self._entries(b)
         left, right = x[None] if x.ndim == 1 else x, y[:, None] if y.ndim == 1 else y
         mismatch = InputError(f"the shapes {x.shape} and {y.shape} do not fit in a matrix product")
         if x.ndim == 0 or y.ndim == 0 or left.shape[-1] != right.shape[-2]:
@@ -137,20 +166,24 @@ class PrimeField:
 
     def gram(self, a: Any) -> PrimeArray:
         """`a.T @ a`, in about half the time of the general product."""
-        x = self.array(a).values
+        x = self._entries(a)
         if x.ndim != 2:
             raise InputError(f"a Gram matrix needs a matrix, not the shape {x.shape}")
         return self._wrap(self._ring.gram(x.T[None, None])[0])
 
+    def _entries(self, a: Any) -> Array:
+        return np.asarray(self.array(a))
+
     def _wrap(self, lane: Array) -> PrimeArray:
-        return PrimeArray(self.prime, lane[0, ...])
+        return PrimeArray(self, lane[0, ...])
 
     def _broadcast(self, a: Any, b: Any) -> list[Array]:
-        x, y = self.array(a).values, self.array(b).values
+        x, y = self._entries(a), self._entries(b)
         try:
-            return [operand[None] for operand in np.broadcast_arrays(x, y)]
+            axes = len(np.broadcast_shapes(x.shape, y.shape))
         except ValueError:
             raise InputError(f"the shapes {x.shape} and {y.shape} do not broadcast") from None
+        return [each.reshape(1, *[1] * (axes - each.ndim), *each.shape) for each in (x, y)]
 
 
 def _as_batch(matrices: Array, stack: tuple[int, ...]) -> Array:

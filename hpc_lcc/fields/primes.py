@@ -1,5 +1,6 @@
 """Primality, and the choice of the primes that carry an exact result."""
 
+import math
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any
@@ -17,9 +18,9 @@ _WITNESSES = (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37)
 
 # For each kernel path: what one lane of a matrix product costs, for primes below each ceiling.
 _LANE_COSTS = {
-    "avx512": {2**8: 1.0, 2**13: 2.1, 2**15: 4.0, 2**23: 6.0, PRIME_LIMIT: 20.0},
-    "avx2": {2**8: 1.0, 2**13: 1.1, 2**15: 2.0, 2**23: 3.0, PRIME_LIMIT: 12.0},
-    "portable": {2**8: 1.0, 2**23: 2.0, PRIME_LIMIT: 14.0},
+    "avx512": {2**8: 1.0, 2**13: 2.1, 2**14: 2.7, 2**23: 6.0, PRIME_LIMIT: 20.0},
+    "avx2": {2**8: 1.0, 2**13: 1.1, 2**14: 1.4, 2**23: 3.1, PRIME_LIMIT: 12.0},
+    "portable": {2**8: 1.0, 2**23: 2.2, PRIME_LIMIT: 17.0},
 }
 
 
@@ -42,22 +43,25 @@ def storage_dtype(primes: Sequence[int]) -> np.dtype[Any]:
 
 def choose_primes(bound: int, largest_point: int) -> tuple[int, ...]:
     """The cheapest distinct primes above `largest_point` whose product exceeds `2 * bound`."""
-    offers = []
+    span = 2 * bound
+    cheapest: tuple[int, ...] = ()
+    least = math.inf
     for ceiling, cost in _LANE_COSTS[kernel_path()].items():
-        if primes := _enough_primes(ceiling, 2 * bound, largest_point):
-            offers.append((cost * len(primes), primes))
-    if not offers:
+        fewest = max(1, -(-span.bit_length() // (ceiling.bit_length() - 1)))
+        if fewest <= MAX_LANES and fewest * cost < least:
+            primes = _enough_primes(ceiling, span, largest_point)
+            if primes and len(primes) * cost < least:
+                cheapest, least = primes, len(primes) * cost
+    if not cheapest:
         raise InputError(
-            f"the exact result needs {bound.bit_length() + 1} bits, and at most {62 * MAX_LANES - 1} "
+            f"the exact result needs {span.bit_length()} bits, and at most {62 * MAX_LANES - 1} "
             "are supported; round the inputs with a smaller precision, or lower the degree"
         )
-    return min(offers)[1]
+    return cheapest
 
 
 def _enough_primes(ceiling: int, span: int, floor: int) -> tuple[int, ...]:
     """The largest primes between `floor` and `ceiling` whose product exceeds `span`, or none."""
-    if span.bit_length() > MAX_LANES * (ceiling.bit_length() - 1):
-        return ()
     primes: list[int] = []
     product = 1
     for prime in primes_below(ceiling):

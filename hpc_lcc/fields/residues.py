@@ -89,9 +89,10 @@ class Residues:
         return entrywise.power(self._moduli, a, [max(1, prime - 2) for prime in self.primes])
 
     def sum(self, a: Array) -> Array:
-        ones = np.broadcast_to(np.ones(a.shape[2], self.dtype), (*a.shape[:2], 1, a.shape[2]))
-        if a.shape[3] == 1:  # One matrix times a vector, not many dot products.
-            return self.matmul(ones[:, :1], a.transpose(0, 3, 2, 1)[:, : a.shape[1]]).reshape(*a.shape[:2], 1)
+        lanes, before, n, after = a.shape
+        ones = np.broadcast_to(np.ones(n, self.dtype), (lanes, 1 if after == 1 else before, 1, n))
+        if after == 1:  # One vector times a matrix is quicker than many dot products.
+            return self.matmul(ones, a.swapaxes(1, 3)).reshape(lanes, before, 1)
         return self.matmul(ones, a)[:, :, 0]
 
     def prod(self, a: Array) -> Array:

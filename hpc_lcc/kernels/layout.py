@@ -35,7 +35,7 @@ def with_contiguous_rows(a: Array, scratch: Scratch | None = None) -> Array:
     """A stack of matrices (lanes, batch, rows, columns) itself if its rows are contiguous, or else a copy."""
     if is_contiguous(a):
         return a
-    copy = np.ndarray(a.shape, a.dtype, scratch and scratch.lend(a.nbytes))
+    copy = np.ndarray(a.shape, a.dtype, scratch.lend(a.nbytes) if scratch else None)
     if is_contiguous(a, 2):
         kernel("transposition.transpose", a.itemsize)(a.swapaxes(2, 3), copy, False)
     else:

@@ -5,6 +5,7 @@ Importing Numba and loading a function from its own cache takes ten times as lon
 
 import ctypes
 import hashlib
+import os
 import sysconfig
 import threading
 from collections.abc import Callable
@@ -46,9 +47,8 @@ def fingerprint() -> str:
     """A digest of all that machine code depends on: the sources, the CPU, LLVM and Python's object layout."""
     import llvmlite
 
-    digest = hashlib.sha256(
-        repr((target(), llvmlite.__version__, sysconfig.get_config_var("SOABI"))).encode()
-    )
+    settings = target(), os.environ.get("NUMBA_OPT"), llvmlite.__version__, sysconfig.get_config_var("SOABI")
+    digest = hashlib.sha256(repr(settings).encode())
     for source in sorted(Path(__file__).parent.rglob("*.py")):
         digest.update(source.read_bytes())
     return digest.hexdigest()[:24]

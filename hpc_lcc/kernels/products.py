@@ -95,13 +95,13 @@ def _multiply_together(moduli: Moduli, block: Block, pause: Pause, threads: int)
 def _share(moduli: Moduli, block: Block, threads: int) -> list[tuple[Moduli, Block]]:
     """Parts of the result with about equal work, by halving it again and again."""
     lanes, batch, m, _, n = block.shape
-    if threads == 1 or block.c.size == 1:
+    sizes = [lanes, batch, m, n if block.diagonal >= n else 1]
+    if threads == 1 or max(sizes) == 1:
         return [(moduli, block)]
     few = threads // 2
     fraction = few / threads
     # Whole matrices are the best parts, because no operand is then packed twice.
     divides = [size % threads == 0 or size > 8 * threads for size in (lanes, batch)]
-    sizes = [lanes, batch, m, n if block.diagonal >= n else 0]
     axis = divides.index(True) if any(divides) else sizes.index(max(sizes))
     if axis == 2 and block.diagonal < n:  # Row i needs about diagonal + i columns.
         fraction = (

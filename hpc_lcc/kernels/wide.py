@@ -20,7 +20,7 @@ from hpc_lcc.kernels.scratch import Pool
 from hpc_lcc.kernels.threads import Pause
 
 _SIDE, _MOST_TERMS = 1024, 2048
-"""Of a block, whose small lanes take up to 120 MB."""
+"""Of a block, whose small lanes take up to 150 MB."""
 
 _buffers = Pool()
 

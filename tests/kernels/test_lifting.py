@@ -81,6 +81,11 @@ def test_floats(primes, values, exponent):
     assert_same(Residues(primes).lift_floats(np.array(values), exponent), twins.lift(primes, whole))
 
 
+def test_numpy_integers_in_an_object_array_do_not_wrap():
+    values = np.array([np.uint64(2**64 - 1), np.int8(-1)], object)
+    assert Residues([251]).lift(values).tolist() == [[(2**64 - 1) % 251, 250]]
+
+
 def test_more_floats_than_one_chunk():
     values = np.random.default_rng(3).standard_normal(40_000)
     whole = np.array([int(x * 2.0**100) for x in values], object)

@@ -134,6 +134,15 @@ def test_gram_in_blocks_and_threads(primes):
         assert_product(primes[:1], x.swapaxes(2, 3), x, Residues(primes[:1]).gram(x.swapaxes(2, 3)))
 
 
+@pytest.mark.usefixtures("small_blocks")
+def test_more_threads_than_rows(monkeypatch):
+    monkeypatch.setattr(products, "thread_count", lambda: 40)
+    ring, a = Residues([251]), draw([251], 1, 12, 150)
+    expected = twins.matmul([251], a, a.swapaxes(2, 3))
+    assert_same(ring.gram(a), expected)
+    assert_same(ring.matmul(a[:, :, :3], a.swapaxes(2, 3)), expected[:, :, :3])
+
+
 def test_an_operand_may_repeat_by_zero_strides():
     primes = (251, 241)
     a, b = np.broadcast_to(draw(primes, 1, 1, 70), (2, 3, 9, 70)), np.broadcast_to(np.uint8(7), (2, 3, 70, 9))
