@@ -89,19 +89,20 @@ def beside_peers(
     a, b = field.random((m, k)), field.random((k, n))
     ours = np.asarray(field.matmul(a, b))
     check_product(prime, a, b, ours)
-    fastest, cells = math.inf, []
-    for name, prepare in PEERS.items():
-        if (run := prepare(prime, np.asarray(a), np.asarray(b))) is None:
-            cells.append("skipped")
-            continue
-        (first,) = best(run.work, seconds=0, least=1)
-        # A long first run is believed, except that galois compiles during it.
-        again = best(run.work, seconds=0.5, least=1) if first < 1000 or name == "galois" else []
-        require(np.array_equal(run.result().astype(ours.dtype), ours[: run.rows]), f"{name} modulo {prime}")
-        milliseconds = min([first, *again]) * m / run.rows
-        fastest = min(fastest, milliseconds)
-        cells.append("~" * (run.rows < m) + figure(milliseconds))
-    return best(partial(field.matmul, a, b), *also), fastest, cells
+    runs = {
+        name: run for name, prepare in PEERS.items() if (run := prepare(prime, np.asarray(a), np.asarray(b)))
+    }
+    times = {name: best(run.work, seconds=0, least=1)[0] for name, run in runs.items()}
+    quick = [name for name in runs if times[name] < 400]  # The others are timed only once.
+    turns = best(*(runs[name].work for name in quick), partial(field.matmul, a, b), *also, seconds=2, least=4)
+    times.update(zip(quick, turns, strict=False))
+    cells = dict.fromkeys(PEERS, "skipped")
+    for name, run in runs.items():
+        theirs = run.result().astype(ours.dtype)
+        require(np.array_equal(theirs, ours[: len(theirs), : theirs.shape[1]]), f"{name} modulo {prime}")
+        times[name] *= ours.size / theirs.size
+        cells[name] = "~" * (theirs.size < ours.size) + figure(times[name])
+    return turns[len(quick) :], min(times.values()), list(cells.values())
 
 
 def dgemm(n: int) -> Callable[[], Any]:

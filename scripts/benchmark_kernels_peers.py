@@ -24,27 +24,24 @@ BLAS_CALLS = ("gemm", "gemv", "axpy", "dot", "scal", "copy", "ger", "trsm", "trm
 
 
 class Run(NamedTuple):
-    """A product that is ready to be timed. It has only the first `rows` rows, where all would take long."""
+    """A product that is ready to be timed. Where all of it would take long, it is only its first corner."""
 
     work: Callable[[], Any]
     result: Callable[[], Any]
-    rows: int
-
-
-def _rows_within(multiply_adds: float, a: Any, b: Any) -> int:
-    return max(1, min(len(a), int(multiply_adds / b.size)))
 
 
 def galois_run(prime: int, a: Any, b: Any) -> Run:
     field = galois.GF(prime)
-    rows = _rows_within(1e11 if prime < 2**20 else 5e7 if prime < 2**30 else 4e6, a, b)
-    left, right = field(a[:rows].astype(np.int64)), field(b.astype(np.int64))
-    results = [None]
+    multiply_adds = 1e11 if prime < 2**20 else 5e7 if prime < 2**30 else 3e6
+    columns = min(b.shape[1], int((multiply_adds / len(b)) ** 0.5))
+    rows = int(multiply_adds / (len(b) * columns))
+    left, right = field(a[:rows].astype(np.int64)), field(b[:, :columns].astype(np.int64))
+    results = [left[:2] @ right[:, :2]]  # The first product compiles.
 
     def work() -> None:
         results[0] = left @ right
 
-    return Run(work, lambda: np.asarray(results[0]), rows)
+    return Run(work, lambda: np.asarray(results[0]))
 
 
 def flint_run(prime: int, a: Any, b: Any) -> Run:
@@ -54,7 +51,7 @@ def flint_run(prime: int, a: Any, b: Any) -> Run:
     def work() -> None:
         results[0] = left * right
 
-    return Run(work, lambda: np.array(list(map(int, results[0].entries()))).reshape(len(a), -1), len(a))
+    return Run(work, lambda: np.array(list(map(int, results[0].entries()))).reshape(len(a), -1))
 
 
 def fflas_run(prime: int, a: Any, b: Any) -> Run | None:
@@ -70,7 +67,7 @@ def fflas_run(prime: int, a: Any, b: Any) -> Run | None:
         library.finish(product, out.ctypes)
         return out
 
-    return Run(lambda: library.run(product), result, rows)
+    return Run(lambda: library.run(product), result)
 
 
 @cache
