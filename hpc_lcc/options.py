@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, fields
+from decimal import Decimal
 from fractions import Fraction
 from typing import Any
 
@@ -110,6 +111,8 @@ class RunOptions:
             dump_shares=_path,
             seed=_whole(0, 2**64),
         )
+        if self.progress is not None and not callable(self.progress):
+            raise InputError("progress must be a function of the rounds done and the rounds in all")
 
 
 def split_options(**keywords: Any) -> tuple[Options, RunOptions]:
@@ -157,6 +160,8 @@ def _number(value: Any) -> Fraction | None:
         return None
     if isinstance(value, numbers.Rational):
         return Fraction(int(value.numerator), int(value.denominator))
+    if isinstance(value, Decimal):
+        return _number(str(value))
     if isinstance(value, numbers.Real):
         return Fraction(float(value)) if math.isfinite(value) else None
     if not isinstance(value, str) or re.search(r"[eE][-+]?[\d_]{6}", value):  # 1e999999999 would hang
@@ -194,7 +199,7 @@ def _positive_float(flag: str, value: Any) -> float:
 
 
 def _switch(flag: str, value: Any) -> bool:
-    if value not in (True, False):
+    if hasattr(value, "__len__") or value not in (True, False):
         raise InputError(f"{flag} must be True or False, not {value!r}")
     return bool(value)
 

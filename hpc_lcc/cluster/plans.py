@@ -13,7 +13,10 @@ from hpc_lcc.runtime.environment import allocated_hosts, default_workers, whole_
 
 
 def plan(function: Function, *inputs: Any, workers: int | None = None, **keywords: Any) -> Plan:
-    """The plan that `Cluster.run` would follow, without starting any rank. An input may be a `Shape`."""
+    """The plan of a job, without starting any rank. An input may be a `Shape`.
+
+    The job may be meant for another machine, so it streams only if `memory` is given.
+    """
     options, running = split_options(**keywords)
     workers = check_workers(default_workers() if workers is None else workers)
     return make_plan(function, inputs, workers, settled(function, inputs, workers, options, running.delay))

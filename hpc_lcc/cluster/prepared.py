@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from fractions import Fraction
 from types import TracebackType
 from typing import Any, Self
 
@@ -14,7 +15,7 @@ from hpc_lcc.fields.ring import Array
 from hpc_lcc.fields.scaling import in_steps
 from hpc_lcc.options import RunOptions
 from hpc_lcc.planning import Plan
-from hpc_lcc.planning.arguments import Argument, admit
+from hpc_lcc.planning.arguments import Argument, admit, number_text
 from hpc_lcc.runtime import Session
 
 
@@ -56,15 +57,17 @@ class Prepared:
         data, sums = {}, {}
         for number, change in self._matched(self._updatable, changes, "updatable input"):
             argument = plan.arguments[number]
-            widest = None if argument.bound is None or plan.options.prime else 2 * argument.bound
             data[number] = admit(
-                replace(argument, name=f"the update of {argument.name}", bound=widest), change, plan.options
+                replace(argument, name=f"the update of {argument.name}", bound=None), change, plan.options
             )
             if number in self._plain:
-                sums[number] = self._plain[number] + _counted(argument, data[number])
+                held = self._plain[number]
+                held = held if argument.magnitude < 2**62 else held.astype(object)
+                sums[number] = held + _counted(argument, data[number])
                 if np.max(abs(sums[number]), initial=0) > argument.magnitude:
+                    bound = number_text(argument.bound or Fraction(0))
                     raise InputError(
-                        f"this update would take {argument.name} past its bound of {argument.bound}: "
+                        f"this update would take {argument.name} past its bound of {bound}: "
                         "prepare it again with a larger bound"
                     )
         self._session.update(job, staged_inputs(plan, data, "update"))
@@ -97,9 +100,10 @@ class Prepared:
 
 
 def _counted(argument: Argument, values: Any) -> Array:
-    """The real and imaginary parts as exact counts of steps, in a type that a sum cannot wrap."""
+    """The real and imaginary parts as exact counts of steps, in a type that a sum of two cannot wrap."""
     values = np.asarray(values)
-    parts = np.stack([values.real, values.imag][: max(argument.kind, 1)])
+    parts = np.stack([values.real, values.imag][: argument.kind.parts])
     if parts.dtype.kind == "f":
         parts = in_steps(parts, argument.step)
-    return parts.astype(np.int64 if argument.magnitude < 2**61 else object)
+    is_short = max(-int(parts.min(initial=0)), int(parts.max(initial=0))) < 2**62
+    return parts.astype(np.int64 if is_short else object)

@@ -6,7 +6,7 @@ replies. Within a group of workers, replies are values of one polynomial. Worker
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -23,6 +23,13 @@ class Group(NamedTuple):
     workers: range
     needed: int
     """Good replies that fix the group's polynomial."""
+
+
+class Receivers(NamedTuple):
+    """Who is sent some positions of an operand, and R_j: whose shares are zero there."""
+
+    workers: Sequence[int]
+    zeroed: Sequence[int]
 
 
 class Coding(NamedTuple):
@@ -87,8 +94,8 @@ class Code(ABC):
         """The degree in alpha of an operand's shares."""
 
     @abstractmethod
-    def encoder(self, ring: Ring, coding: Coding, workers: Sequence[int], zeroed: Sequence[int]) -> Array:
-        """(lanes, workers, pieces + masks) weights, for positions that the `zeroed` workers leave out."""
+    def encoders(self, ring: Ring, coding: Coding, sets: Iterable[Receivers]) -> Iterator[Array]:
+        """(lanes, workers, pieces + masks) weights for each set of receivers."""
 
     @abstractmethod
     def readout(self, ring: Ring, chosen: Sequence[int], role: str) -> Array:

@@ -1,9 +1,9 @@
 """Entangled polynomial codes for a matrix product. With one inner block they are the Polynomial codes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from hpc_lcc.codes.code import Code, Coding
+from hpc_lcc.codes.code import Code, Coding, Receivers
 from hpc_lcc.codes.polynomials import coefficient_weights, powers
 from hpc_lcc.fields.floats import ROUNDING
 from hpc_lcc.fields.ring import Array, Ring
@@ -27,14 +27,15 @@ class EntangledCode(Code):
         top = {"left": m * q - 1, "right": q - 1 + (n - 1) * q * m, "whole": 0}[coding.role]
         return self.blocks + coding.masks - 1 if coding.masks else top
 
-    def encoder(self, ring: Ring, coding: Coding, workers: Sequence[int], zeroed: Sequence[int]) -> Array:
+    def encoders(self, ring: Ring, coding: Coding, sets: Iterable[Receivers]) -> Iterator[Array]:
         m, q, n = self.grid
         data = {
             "left": [j + i * q for i in range(m) for j in range(q)],
             "right": [q - 1 - j + k * q * m for j in range(q) for k in range(n)],
             "whole": [0],
         }[coding.role]
-        return powers(ring, self.alphas(workers), [*data, *range(self.blocks, self.blocks + coding.masks)])
+        exponents = [*data, *range(self.blocks, self.blocks + coding.masks)]
+        return (powers(ring, self.alphas(workers), exponents) for workers, _ in sets)
 
     def readout(self, ring: Ring, chosen: Sequence[int], role: str) -> Array:
         m, q, n = self.grid

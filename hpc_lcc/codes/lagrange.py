@@ -1,11 +1,11 @@
 """Sparse Lagrange Coded Computing, after Fahim and Cadambe. MDS, Short-Dot and MatDot are cases of it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from hpc_lcc.codes.code import Code, Coding, Group
+from hpc_lcc.codes.code import Code, Coding, Group, Receivers
 from hpc_lcc.codes.polynomials import lagrange_basis, points, spread_out
 from hpc_lcc.fields.ring import Array, Ring
 
@@ -38,25 +38,36 @@ class LagrangeCode(Code):
     def alphas(self, workers: Sequence[int]) -> Array:
         """In floating point the betas take the first points, which are the best spread."""
         skipped = 0 if self.is_systematic or self.field == "exact" else self.blocks
-        return super().alphas([worker + skipped for worker in workers])
+        return super().alphas([worker + skipped for worker in workers] if skipped else workers)
 
     def degree(self, coding: Coding) -> int:
         """z + m + t - 1."""
         zeroed = self.zeros.most_zeroed if self.zeros and coding.is_sparse else 0
         return 0 if coding.is_plain else zeroed + self.blocks + coding.masks - 1
 
-    def encoder(self, ring: Ring, coding: Coding, workers: Sequence[int], zeroed: Sequence[int]) -> Array:
-        """Equation 5 of the paper (equation 3 when t = 0), for the coordinates j that share one set R_j.
+    def encoders(self, ring: Ring, coding: Coding, sets: Iterable[Receivers]) -> Iterator[Array]:
+        """Equation 5 of the paper (equation 3 when t = 0). With l_i the Lagrange polynomials of the betas,
 
-        g_j takes the data and the masks at the betas, and the value 0 at the alphas of the workers in R_j.
+            g_j(x) = sum over i of X_ij l_i(x) prod over r in R_j of (x - alpha_r) / (beta_i - alpha_r),
+
+        where the X_i are the m blocks and then the t masks.
         """
-        values = self.blocks + coding.masks
-        nodes = np.concatenate([self.betas[:values], self.alphas(zeroed)])
-        basis = lagrange_basis(ring, nodes, self.alphas(workers), values)
-        if coding.role == "cut":
-            return basis
-        copies = ring.sum(basis[:, :, : self.blocks, None])  # an operand that is not cut is its own m blocks
-        return np.concatenate([copies, basis[:, :, self.blocks :]], axis=2)
+        betas, alphas = self.betas[: self.blocks + coding.masks], self.alphas(range(1, self.workers + 1))
+        basis = lagrange_basis(ring, betas, alphas)
+        for workers, zeroed in sets:
+            rows = np.subtract(workers, 1)
+            weights = basis[:, rows]
+            if zeroed:
+                roots = self.alphas(zeroed)
+                above = ring.prod(ring.lift(alphas[rows, None] - roots))
+                below = ring.prod(ring.lift(betas[:, None] - roots))
+                weights = ring.multiply(
+                    ring.multiply(weights, above[:, :, None]), ring.inverse(below)[:, None]
+                )
+            if coding.role != "cut":  # an operand that is not cut is its own m blocks
+                copies = ring.sum(weights[:, :, : self.blocks, None])
+                weights = np.concatenate([copies, weights[:, :, self.blocks :]], axis=2)
+            yield weights
 
     def readout(self, ring: Ring, chosen: Sequence[int], role: str) -> Array:
         rows = lagrange_basis(ring, self.alphas(chosen), self.betas[: 1 if role == "whole" else self.blocks])

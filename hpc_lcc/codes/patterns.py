@@ -24,14 +24,19 @@ class ZeroPattern:
         laps, rest = divmod(self.workers, self.positions)  # each full lap covers every position `zeros` times
         return laps * zeros + min(rest, zeros)
 
-    def support(self, worker: int) -> Spans:
-        """The positions that a worker, numbered from 1, keeps."""
+    def zeros(self, worker: int) -> Spans:
+        """The positions that a worker, numbered from 1, leaves out."""
         i, d = worker - 1, self.positions
         if self.kind == "balanced":
             start, stop = i * d // self.workers, (i + self.most_zeroed) * d // self.workers
         else:
             start, stop = i % d, i % d + d - self.nonzeros
-        return spans.union([(max(stop - d, 0), start), (stop, d)])
+        return spans.union([(start, min(stop, d)), (0, stop - d)])
+
+    def support(self, worker: int) -> Spans:
+        """The positions that it keeps."""
+        edges = [0, *(edge for span in self.zeros(worker) for edge in span), self.positions]
+        return spans.union(zip(edges[::2], edges[1::2], strict=True))
 
     @property
     def most_kept(self) -> int:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from hpc_lcc.fields.arrays import tiles
 from hpc_lcc.fields.ring import Array, Ring
 
 
@@ -33,20 +34,22 @@ def spread_out(candidates: Array, count: int, first: int = 1) -> list[int]:
     return taken
 
 
-def lagrange_basis(ring: Ring, nodes: Array, targets: Array, count: int | None = None) -> Array:
-    """The first `count` Lagrange polynomials of the nodes, at the targets: (lanes, targets, count).
+def lagrange_basis(ring: Ring, nodes: Array, targets: Array) -> Array:
+    """The Lagrange polynomials of the nodes, at the targets: (lanes, targets, nodes).
 
     l_j(x) is the product, over the nodes n_i other than n_j, of (x - n_i) / (n_j - n_i).
     """
-    chosen = nodes[:count]
-    gaps = np.concatenate([targets, chosen])[:, None] - nodes
-    on_node = gaps[: len(targets)] == 0
-    lifted = ring.lift(np.where(gaps == 0, 1, gaps))
-    products = ring.prod(lifted)
-    divisors = ring.multiply(lifted[:, : len(targets), : len(chosen)], products[:, None, len(targets) :])
+    spots = np.concatenate([targets, nodes])
+    gaps = np.empty((ring.lanes, len(spots), len(nodes)), ring.dtype)  # with 1 in place of 0
+    for index in tiles((len(spots), 1), 1 + 2**20 // len(nodes)):
+        plain = spots[index][:, None] - nodes
+        ring.lift(plain + (plain == 0), gaps[:, index[0]])
+    products = ring.prod(gaps)
+    divisors = ring.multiply(gaps[:, : len(targets)], products[:, None, len(targets) :])
     basis = ring.multiply(products[:, : len(targets), None], ring.inverse(divisors))
+    on_node = targets[:, None] == nodes
     if (hits := on_node.any(axis=1)).any():  # at a node, one polynomial is 1 and the others are 0
-        basis[:, hits] = on_node[hits, : len(chosen)]
+        basis[:, hits] = on_node[hits]
     return basis
 
 

@@ -1,11 +1,11 @@
 """Replication, and with one worker for each block, no coding at all."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from hpc_lcc.codes.code import Code, Coding, Group
+from hpc_lcc.codes.code import Code, Coding, Group, Receivers
 from hpc_lcc.fields.ring import Array, Ring
 
 
@@ -37,8 +37,8 @@ class ReplicationCode(Code):
     def degree(self, coding: Coding) -> int:
         return 0
 
-    def encoder(self, ring: Ring, coding: Coding, workers: Sequence[int], zeroed: Sequence[int]) -> Array:
-        return ring.lift(self._blocks_of(workers))
+    def encoders(self, ring: Ring, coding: Coding, sets: Iterable[Receivers]) -> Iterator[Array]:
+        return (ring.lift(self._blocks_of(workers)) for workers, _ in sets)
 
     def readout(self, ring: Ring, chosen: Sequence[int], role: str) -> Array:
         rows = self._blocks_of(chosen).T
@@ -54,4 +54,4 @@ class ReplicationCode(Code):
 
     def _blocks_of(self, workers: Sequence[int]) -> Array:
         """A row for each worker, with a 1 at its block."""
-        return ((np.asarray(workers)[:, None] - 1) % self.blocks == np.arange(self.blocks)).astype(np.int64)
+        return ((np.asarray(workers)[:, None] - 1) % self.blocks == np.arange(self.blocks)).astype(np.int8)

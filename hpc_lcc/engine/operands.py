@@ -3,16 +3,17 @@
 import functools
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
+from hpc_lcc.codes.code import Receivers
 from hpc_lcc.engine.blocks import block_indices, padded
 from hpc_lcc.engine.rings import ring_of
 from hpc_lcc.fields.arrays import tile_shape, tiles
 from hpc_lcc.fields.floats import Floats, Magnitudes, largest, sum_rounding
-from hpc_lcc.fields.ring import Array, Mixer
+from hpc_lcc.fields.ring import Array, Mixer, Ring
 from hpc_lcc.fields.scaling import ceil_log2
 from hpc_lcc.planning import Plan
 from hpc_lcc.planning.task import axis_first
@@ -47,9 +48,7 @@ class OperandEncoder:
         self._kept: Array | None = None
         self._mixers: dict[tuple[int, tuple[int, ...]], Mixer] = {}
         self._segments = [] if coding.is_plain else self._find_segments()
-        self._weights = [
-            plan.code.encoder(self._ring, coding, list(s.offsets), s.zeroed) for s in self._segments
-        ]
+        self._weights = list(self._encoders(self._ring))
 
     @property
     def can_keep(self) -> bool:
@@ -103,10 +102,11 @@ class OperandEncoder:
 
     @functools.cached_property
     def _gain(self) -> float:
-        encoder = functools.partial(self._plan.code.encoder, Magnitudes(), self._feed.coding)
-        return max(
-            (encoder(list(s.offsets), s.zeroed).sum(axis=2).max() for s in self._segments), default=1.0
-        )
+        return max((weights.sum(axis=2).max() for weights in self._encoders(Magnitudes())), default=1.0)
+
+    def _encoders(self, ring: Ring) -> Iterable[Array]:
+        sets = [Receivers(list(segment.offsets), segment.zeroed) for segment in self._segments]
+        return self._plan.code.encoders(ring, self._feed.coding, sets) if sets else []
 
     def _sent(self, worker: int) -> spans.Spans:
         if self._thin is None:
@@ -116,20 +116,21 @@ class OperandEncoder:
     def _find_segments(self) -> list[Segment]:
         workers, zeros = range(1, self._plan.workers + 1), self._plan.code.zeros
         sent = {worker: self._sent(worker) for worker in workers}
-        supports = (
-            {worker: zeros.support(worker) for worker in workers}
-            if zeros and self._feed.coding.is_sparse
-            else {}
-        )
+        zeroed = {w: zeros.zeros(w) for w in workers} if zeros and self._feed.coding.is_sparse else {}
         edges = sorted(
-            {edge for each in [*sent.values(), *supports.values()] for span in each for edge in span}
+            {edge for each in [*sent.values(), *zeroed.values()] for span in each for edge in span}
         )
-        segments = []
-        for start, stop in itertools.pairwise(edges):
-            offsets = {w: spans.offset(each, start) for w, each in sent.items() if spans.holds(each, start)}
-            zeroed = [worker for worker, each in supports.items() if not spans.holds(each, start)]
-            segments += [Segment(start, stop, offsets, zeroed)] if offsets else []
-        return segments
+        segments = [Segment(start, stop, {}, []) for start, stop in itertools.pairwise(edges)]
+        numbers = {edge: number for number, edge in enumerate(edges)}
+        for worker in workers:
+            for start, stop in sent[worker]:
+                shift = spans.offset(sent[worker], start) - start
+                for segment in segments[numbers[start] : numbers[stop]]:
+                    segment.offsets[worker] = segment.start + shift
+            for start, stop in zeroed.get(worker, ()):
+                for segment in segments[numbers[start] : numbers[stop]]:
+                    segment.zeroed.append(worker)
+        return [segment for segment in segments if segment.offsets]
 
     def _part(self, values: Array) -> Array:
         return getattr(values, self._feed.part) if self._feed.part else values

@@ -53,8 +53,9 @@ def to_numbers(plan: Plan, outputs: Sequence[Array]) -> Array:
         try:
             parts = [ring.floats(output, scale) for output, scale in zip(outputs, form.scales, strict=True)]
         except OverflowError:
+            what = "it" if form.kind == Kind.REAL else "its real or its imaginary part"
             raise InputError(
-                "the result is too large for float64: use --fractions to get it exactly"
+                f"the result is too large for float64: use --fractions to get {what} exactly"
             ) from None
     if len(parts) == 1:
         return parts[0]

@@ -23,6 +23,11 @@ class Kind(enum.IntEnum):
     REAL = 1
     COMPLEX = 2
 
+    @property
+    def parts(self) -> int:
+        """How many real numbers one entry is."""
+        return 2 if self is Kind.COMPLEX else 1
+
 
 def kind_of(values: Any) -> Kind:
     if values.dtype == object and isinstance(values, np.ndarray):
@@ -30,29 +35,44 @@ def kind_of(values: Any) -> Kind:
     return {"f": Kind.REAL, "c": Kind.COMPLEX}.get(values.dtype.kind, Kind.INTEGER)
 
 
+def _arrays_in(value: Any) -> Iterator[Any]:
+    """The value, or whatever nested lists hold beside plain numbers."""
+    if not isinstance(value, list | tuple):
+        yield value
+        return
+    for item in value:
+        if type(item) not in (int, float):
+            yield from _arrays_in(item)
+
+
 def field_class(value: Any) -> Any:
     """The class of a galois array, or of those in a list; otherwise None."""
-    galois = sys.modules.get(
-        "galois"
-    )  # importing it costs seconds, and whoever has such an array has done so
+    galois = sys.modules.get("galois")  # it takes seconds to import, and whoever has such an array has
     if galois is None:
         return None
-    if isinstance(value, list | tuple):
-        classes = set(map(field_class, value)) - {None}
-        if len(classes) > 1:
-            raise InputError("a list mixes arrays over different fields")
-        return classes.pop() if classes else None
-    if not isinstance(value, galois.FieldArray):
-        return None
-    if type(value).degree != 1:
-        raise InputError(f"{type(value).name} is an extension field: only prime fields are supported")
-    return type(value)
+    return next((type(each) for each in _arrays_in(value) if isinstance(each, galois.FieldArray)), None)
 
 
 def field_order(value: Any) -> int | None:
-    """The prime of a galois array, or of one made by `PrimeField`."""
-    field = field_class(value)
-    return value.prime if isinstance(value, PrimeArray) else field and int(field.order)
+    """The prime of a galois array or of one made by `PrimeField`, or of those in a list."""
+    primes = set()
+    for each in _arrays_in(value):
+        if isinstance(each, PrimeArray):
+            primes.add(each.field.prime)
+        elif field := field_class(each):
+            if field.degree != 1:
+                raise InputError(f"{field.name} is an extension field: only prime fields are supported")
+            primes.add(int(field.order))
+    if len(primes) > 1:
+        raise InputError("a list mixes arrays over different fields")
+    return primes.pop() if primes else None
+
+
+def is_lookalike(value: Any) -> bool:
+    """Whether a value holds an array, but has operators of its own: np.matrix, SciPy's matrices, pandas."""
+    return isinstance(value, np.matrix) or any(
+        hasattr(type(value), name) for name in ("getformat", "to_numpy")
+    )
 
 
 def own_dtype(value: Any) -> np.dtype[Any] | None:
@@ -69,20 +89,15 @@ def as_numbers(value: Any, name: str) -> Any:
 
     An array that lives on disk, such as an HDF5 data set, is left there.
     """
-    if np.ma.is_masked(value):
+    if any(map(np.ma.is_masked, _arrays_in(value))):
         raise InputError(f"{name} has masked entries: fill them first")
-    if hasattr(value, "toarray"):
+    if hasattr(type(value), "toarray"):
         value = value.toarray()
-    elif isinstance(value, PrimeArray):
-        value = np.asarray(value)
+    elif field_order(value):
+        value = _without_fields(value)
     if own_dtype(value) is None:
-        return _from_objects(np.array(_without_fields(value), dtype=object), name)
-    if (
-        hasattr(value, "chunks")
-        and value.dtype.kind in "biufc"
-        and value.dtype.char not in "gG"
-        and value.shape
-    ):
+        return _from_objects(np.array(value, dtype=object), name)
+    if hasattr(type(value), "chunks") and value.shape and value.dtype.char in "?bBhHiIlLqQefdFD":
         return value
     if isinstance(value, list | tuple) and len({item.shape for item in value}) > 1:
         raise InputError(f"{name} lists arrays of different shapes")
@@ -93,9 +108,7 @@ def as_numbers(value: Any, name: str) -> Any:
 
 
 def _without_fields(value: Any) -> Any:
-    if isinstance(value, list | tuple) and field_class(value):
-        return [_without_fields(item) for item in value]
-    return np.asarray(value).tolist() if field_class(value) else value
+    return list(map(_without_fields, value)) if isinstance(value, list | tuple) else np.asarray(value)
 
 
 def _from_objects(objects: Array, name: str) -> Array:

@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hpc_lcc.errors import InputError
 from hpc_lcc.fields.arrays import not_finite, tiles
 from hpc_lcc.fields.ring import Array
+from hpc_lcc.limits import MAX_BITS
 
 _TILE = 1 << 16
 _TILE_ON_DISK = 1 << 22
@@ -25,7 +27,14 @@ def survey(values: Any, name: str, *, with_step: bool = True) -> Survey:
     """Read an array once, a tile at a time. NaN and infinity are refused with their position."""
     if values.dtype == object:
         items = values.ravel().tolist()
-        denominator = math.lcm(*{item.denominator for item in items})
+        denominator = 1
+        for each in {item.denominator for item in items}:
+            denominator = math.lcm(denominator, each)
+            if denominator.bit_length() > MAX_BITS:
+                raise InputError(
+                    f"the fractions in {name} have a common denominator past the limit of {MAX_BITS:,} bits: "
+                    "use floats, and write x * (1 / w) for x / w"
+                )
         return Survey(Fraction(max(map(abs, items), default=0)), Fraction(1, denominator))
     largest, lowest_bits = 0, []
     floats = values.dtype.kind in "fc"

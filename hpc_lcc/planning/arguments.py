@@ -1,5 +1,6 @@
 """What a plan assumes of each input, and the checks that hold data to it."""
 
+import decimal
 import math
 from dataclasses import dataclass, replace
 from fractions import Fraction
@@ -69,7 +70,7 @@ def declare(given: Given, options: Options) -> tuple[Argument, Any]:
         name,
         tuple(values.shape),
         kind,
-        values.dtype.itemsize,
+        8 * kind.parts if mark.is_untyped else values.dtype.itemsize,
         is_secret=options.colluders > 0 and not mark.is_public and name not in options.public,
         is_query=isinstance(values, Query),
         is_updatable=mark.is_updatable,
@@ -144,7 +145,7 @@ def _without_looking(argument: Argument, given: Given, options: Options, is_blin
     """Bound and step from the dtype and the options alone."""
     name, mark, _, kind = given
     bound, dtype = argument.bound, own_dtype(mark.value)
-    if dtype is not None and not mark.is_untyped and not (argument.is_updatable and bound):
+    if dtype is not None and not mark.is_untyped and not (argument.is_updatable and bound is not None):
         bound = _least(bound, _dtype_bound(dtype))
     if kind != Kind.INTEGER and not is_blind:
         bound = bound or Fraction(1)
@@ -165,7 +166,7 @@ def _without_looking(argument: Argument, given: Given, options: Options, is_blin
 
 def _by_looking(argument: Argument, found: Survey, dtype: np.dtype[Any], options: Options) -> Argument:
     """Bound and step from the data, which is public."""
-    bound = _least(argument.bound, _dtype_bound(dtype)) if argument.bound else found.largest
+    bound = _least(argument.bound, _dtype_bound(dtype)) if argument.bound is not None else found.largest
     if bound and options.precision and argument.kind != Kind.INTEGER:
         coarse = _grid(bound, options.precision)
         if (found.step / coarse).denominator != 1:
@@ -179,7 +180,7 @@ def _grid(bound: Fraction, bits: int) -> Fraction:
 
 def _checked(argument: Argument, values: Any, options: Options) -> Any:
     widest = _dtype_bound(values.dtype)
-    if widest is not None and widest <= (argument.bound or widest) and argument.step.numerator == 1:
+    if widest is not None and _least(widest, argument.bound) == widest and argument.step.numerator == 1:
         return _for_encoder(argument, values, options)  # the dtype settles it
     needs_grid = options.field == "exact" and not argument.is_rounded
     found = survey(values, argument.name, with_step=needs_grid)
@@ -190,8 +191,8 @@ def _checked(argument: Argument, values: Any, options: Options) -> Any:
             raise InputError(f"{argument.name} has entries that are not whole numbers: {remedy}")
         remedy = "round it first" if argument.is_updatable else "allow rounding with --precision 64"
         raise InputError(
-            f"{argument.name} has digits below its grid of {_text(argument.step)}, which would be lost: "
-            f"lower its bound, or {remedy}"
+            f"{argument.name} has digits below its grid of {number_text(argument.step)}, which would be "
+            f"lost: lower its bound, or {remedy}"
         )
     return _for_encoder(argument, values, options)
 
@@ -199,9 +200,10 @@ def _checked(argument: Argument, values: Any, options: Options) -> Any:
 def _check_bound(argument: Argument, found: Survey) -> None:
     if argument.bound is not None and found.largest > argument.bound:
         wider = ", and a dtype that holds it" * (argument.is_query and argument.kind == Kind.INTEGER)
+        largest = number_text(found.largest)
         raise InputError(
-            f"{argument.name} has an entry of magnitude {_text(found.largest)}, above its bound of "
-            f"{_text(argument.bound)}: use {_bound_setting(argument, _text(found.largest))} or more{wider}"
+            f"{argument.name} has an entry of magnitude {largest}, above its bound of "
+            f"{number_text(argument.bound)}: use {_bound_setting(argument, largest)} or more{wider}"
         )
 
 
@@ -211,10 +213,14 @@ def _bound_setting(argument: Argument, value: str) -> str:
     return f"--bound {value}"
 
 
-def _text(number: Fraction) -> str:
+def number_text(number: Fraction) -> str:
+    """Short text that, read as a bound, admits the number."""
     if number.denominator == 1 and number < 2**128:
         return str(number)
-    return repr(round_up(number)) if 2.0**-1000 < number < 2.0**1000 else f"2^{ceil_log2(number)}"
+    if number < 2**53 and float(number) == number:
+        return repr(float(number))
+    upwards = decimal.Context(17, decimal.ROUND_CEILING)
+    return f"{upwards.divide(number.numerator, number.denominator).normalize(upwards):g}"
 
 
 def _for_encoder(argument: Argument, values: Any, options: Options) -> Any:

@@ -6,7 +6,7 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from hpc_lcc.errors import InputError
-from hpc_lcc.fields.arrays import Kind
+from hpc_lcc.fields.arrays import Kind, is_lookalike
 from hpc_lcc.fields.scaling import round_up
 from hpc_lcc.options import Options
 from hpc_lcc.planning.arguments import Argument, Given
@@ -56,7 +56,10 @@ def trace_job(function: Function, inputs: Sequence[Given], options: Options) -> 
             f"--each needs inputs that list equally many items along their first axis, not {shapes}"
         )
     items = [(tuple(given.values.shape[i in listed :]), given.kind) for i, given in enumerate(inputs)]
-    graph, kind = trace(function, items, private=options.colluders > 0, prime=options.prime)
+    lookalikes = [given.mark.value for given in inputs if is_lookalike(given.mark.value)]
+    graph, kind = trace(
+        function, items, private=options.colluders > 0, prime=options.prime, lookalikes=lookalikes
+    )
     return (for_each(graph, listed, counts.pop()[0]) if options.each else graph), kind
 
 

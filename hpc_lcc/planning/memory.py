@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+from hpc_lcc.fields.arrays import Kind
 from hpc_lcc.planning.model import Plan
 from hpc_lcc.program.analysis import peak_entries
 from hpc_lcc.program.splitting import pieces
@@ -34,13 +35,15 @@ def needs(plan: Plan) -> dict[str, int]:
     share = entry * sum(math.prod(operand.shape) for operand in split.operands)
     reply = entry * sum(math.prod(output.shape) for output in split.outputs)
     decoded = entry * sum(math.prod(each.shape) * pieces(each.axes, split.grid) for each in split.outputs)
-    is_long = plan.form.bound >= 2**63 and (plan.form.kind == 0 or plan.options.fractions)
+    is_long = plan.form.bound >= 2**63 and (plan.form.kind == Kind.INTEGER or plan.options.fractions)
     result = plan.result_bytes + is_long * math.prod(plan.form.shape) * (
         32 + plan.form.bound.bit_length() // 7
     )
     finish = entry * peak_entries(split.finish)
+    segments = min(2 * plan.workers, plan.positions or 1) if plan.code.zeros else 1
+    weights = 3 * entry * plan.workers * sum(feed.coding.pieces + feed.coding.masks for feed in plan.feeds)
     return {
-        "the master": 2 * plan.input_bytes + 2 * plan.workers * share,
+        "the master": 2 * plan.input_bytes + 2 * plan.workers * share + segments * weights,
         "a worker": 2 * (share + reply) + 2 * entry * peak_entries(split.body),
         "fusion": 2 * plan.workers * reply + 2 * decoded + finish + (decoded if plan.stream else 2 * result),
     }

@@ -159,7 +159,7 @@ class Plan:
 
     @property
     def result_bytes(self) -> int:
-        return math.prod(self.form.shape) * 8 * max(self.form.kind, 1)
+        return math.prod(self.form.shape) * 8 * self.form.kind.parts
 
     def summary(self) -> dict[str, Any]:
         """The plan's figures as JSON data. Those for a worker are the largest over the workers."""

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from typing import Any
+from typing import Any, NamedTuple
 
 from hpc_lcc.codes.code import Code
 from hpc_lcc.errors import InputError
@@ -13,7 +13,7 @@ from hpc_lcc.fields.arrays import Kind, field_order
 from hpc_lcc.fields.primes import choose_primes, is_prime
 from hpc_lcc.options import Options, check_workers
 from hpc_lcc.planning.arguments import ASSUMED_FLOAT_BITS, FIXED_GRID_BITS, Argument, Given, declare
-from hpc_lcc.planning.lowered import Program, Source, lower, trace_job
+from hpc_lcc.planning.lowered import Program, lower, trace_job
 from hpc_lcc.planning.memory import Host, Pressure, pressure
 from hpc_lcc.planning.model import Feed, Plan, Stream
 from hpc_lcc.planning.schemes import Scheme, axis_cuts, find_scheme
@@ -74,6 +74,15 @@ def _with_prime(options: Options, inputs: Sequence[Any]) -> Options:
     return options
 
 
+class _Input(NamedTuple):
+    """An input of a round's program."""
+
+    source: int | Table
+    """Its number among the arrays that the encoder is given, or the constant itself."""
+    part: str | None
+    argument: Argument
+
+
 @dataclass(frozen=True)
 class Job:
     """A program on checked arguments, which has yet to be cut and coded."""
@@ -117,46 +126,50 @@ class Job:
     def _origin(self, source: int | Table) -> tuple[int | Table, str | None]:
         return (source, None) if isinstance(source, Table) else self.program.sources[source]
 
-    def _plan(self, stream: Stream | None) -> Plan:
-        graph, sources = self.program.graph, self.program.sources
-        origins: list[int | Table] = list(range(len(self.arguments)))
-        if stream:  # the program is now that of one round, and its inputs are the round's
-            graph, origins = stream.split.body, [origin for origin, _ in stream.inputs]
-            found = [(*self._origin(each.source), each.axes[0]) for each in stream.split.operands]
-            sources = tuple(Source(stream.inputs.index((origin, axis)), part) for origin, part, axis in found)
-        described = [self._described(origins[source.argument]) for source in sources]
-        secret = {i for i, each in enumerate(described) if each.is_secret}
-        first = {i for i, source in enumerate(sources) if origins[source.argument] == 0}
+    def _inputs(self, stream: Stream | None) -> list["_Input"]:
+        """The inputs of the program that one round runs: the whole program, or a stream's body."""
+        if stream is None:
+            return [_Input(number, part, self.arguments[number]) for number, part in self.program.sources]
+        inputs = []
+        for operand in stream.split.operands:
+            origin, part = self._origin(operand.source)
+            inputs.append(
+                _Input(stream.inputs.index((origin, operand.axes[0])), part, self._described(origin))
+            )
+        return inputs
 
-        scheme = find_scheme(graph, secret, first, self.options)
+    def _plan(self, stream: Stream | None) -> Plan:
+        inputs = self._inputs(stream)
+        secret = {i for i, each in enumerate(inputs) if each.argument.is_secret}
+        first = {i for i, each in enumerate(inputs) if each.argument is self.arguments[0]}
+        scheme = find_scheme(stream.split.body if stream else self.program.graph, secret, first, self.options)
         code = size_code(scheme, self.workers, self.options)
         split = scheme.cut.split(code.grid)
+
         feeds, names = [], Counter[str]()
         for operand in split.operands:
-            source: int | Table
-            if isinstance(operand.source, Table):
-                source, part, argument = operand.source, None, self._described(operand.source)
-            else:
-                (source, part), argument = sources[operand.source], described[operand.source]
+            read = operand.source
+            source, part, argument = (
+                _Input(read, None, self._described(read)) if isinstance(read, Table) else inputs[read]
+            )
             name = f"{argument.name}.{part}" if part else argument.name
             names[name] += 1
             name += f".{names[name]}" * (names[name] > 1)
-            coding = scheme.coding(operand, code)
-            feeds.append(
-                Feed(name, source, part, argument.step, argument.is_rounded, self._stages(argument), coding)
-            )
+            stages, coding = self._stages(argument), scheme.coding(operand, code)
+            feeds.append(Feed(name, source, part, argument.step, argument.is_rounded, stages, coding))
+        arithmetic = self._arithmetic(code)
         return Plan(
-            self.options,
-            self.arguments,
-            self._arithmetic(code),
-            code,
-            split,
-            tuple(feeds),
-            self.program.form,
-            stream,
-            scheme.degree,
-            scheme.positions(code.grid),
-            tuple(self._notes(scheme, code)),
+            options=self.options,
+            arguments=self.arguments,
+            arithmetic=arithmetic,
+            code=code,
+            split=split,
+            feeds=tuple(feeds),
+            form=self.program.form,
+            stream=stream,
+            degree=scheme.degree,
+            positions=scheme.positions(code.grid),
+            notes=tuple(self._notes(scheme, code, arithmetic.lanes)),
         )
 
     def _described(self, origin: int | Table) -> Argument:
@@ -177,7 +190,7 @@ class Job:
             "exact", (prime,) if prime else choose_primes(self.program.form.bound, code.point_count)
         )
 
-    def _notes(self, scheme: Scheme, code: Code) -> Iterator[str]:
+    def _notes(self, scheme: Scheme, code: Code, lanes: int) -> Iterator[str]:
         options = self.options
         if scheme.outline.operands and all(each.role == "whole" for each in scheme.outline.operands):
             yield "No axis of this function can be cut, so each worker computes all of it, as one block."
@@ -191,5 +204,7 @@ class Job:
                 f"Secret floats keep {FIXED_GRID_BITS} bits whatever their values, which takes many lanes. "
                 "Whole numbers saved as integers, or --precision, take far fewer."
             )
+        elif lanes > 100 and self.program.form.kind != Kind.INTEGER:
+            yield f"Exactness takes {lanes} lanes here. --precision, or x * (1 / w) for x / w, takes fewer."
         for name in (each.name for each in self.arguments if each.is_assumed):
             yield f"The lanes assume that the floats of {name} span {ASSUMED_FLOAT_BITS} bits."

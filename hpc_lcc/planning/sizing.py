@@ -71,12 +71,18 @@ def _sized(scheme: Scheme, workers: int, options: Options) -> Code:
     elif options.blocks:
         grid = _given_grid(options.blocks, lengths, options.code, fits)
     elif options.nonzeros and sparse and sparse.axes == (len(sparse.shape) - 1,):
-        grid = next(
-            filter(fits, zip(range(caps[0], 0, -1))), (1,)
-        )  # d shrinks as m grows, so k may fall again
+        grid = next(filter(fits, _each_block_length(lengths[0], caps[0])), (1,))
     else:
         grid = _largest_grid(caps, workers, fits)
     return scheme.code(workers, grid, options)
+
+
+def _each_block_length(length: int, most: int) -> Iterator[Grid]:
+    """The fewest blocks of each length, from the most down. Where d is that length, k may fall as m grows."""
+    while most:
+        most = -(-length // -(-length // most))
+        yield (most,)
+        most -= 1
 
 
 def _given_grid(blocks: Grid, lengths: Sequence[int], name: str, fits: Callable[[Grid], bool]) -> Grid:
@@ -105,7 +111,10 @@ def _given_grid(blocks: Grid, lengths: Sequence[int], name: str, fits: Callable[
 
 
 def _largest_grid(caps: Sequence[int], workers: int, fits: Callable[[Grid], bool]) -> Grid:
-    """The grid with the most blocks, and among those the squarest. Each direction in turn is the longest."""
+    """The grid with the most blocks, and among those the squarest. Each direction in turn is the longest.
+
+    More blocks in one direction never lower k, so the longest can be found by bisection.
+    """
     best: Grid = (1,) * len(caps)
     for longest, cap in enumerate(caps):
         ranges = [range(1, min(each, math.isqrt(workers)) + 1) for i, each in enumerate(caps) if i != longest]
@@ -123,7 +132,7 @@ def _largest_grid(caps: Sequence[int], workers: int, fits: Callable[[Grid], bool
 
 
 def _remedies(scheme: Scheme, workers: int, options: Options) -> Iterator[str]:
-    """Changes that make the job fit. Each has been tried."""
+    """Changes that make the job fit. Each has been tried, so bisection need not find the least."""
 
     def works(count: int = workers, **changes: object) -> bool:
         changed = replace(options, **changes)  # type: ignore[arg-type]
@@ -146,7 +155,7 @@ def _remedies(scheme: Scheme, workers: int, options: Options) -> Iterator[str]:
         yield "--zero-pattern balanced"
     if options.nonzeros and (positions := scheme.positions(_sized(scheme, workers, options).grid)):
         if kept := first(range(1, positions + 1), lambda kept: works(nonzeros=kept)):
-            yield f"--nonzeros {kept}"
+            yield f"--nonzeros {kept}" if kept < positions else "no --nonzeros"
         elif not count and (
             dense := first(more, lambda n: works(n, blocks=least, stragglers=margin, nonzeros=None))
         ):

@@ -134,7 +134,7 @@ RULES[np.imag] = RULES["imag"] = functools.partial(_part, which="imag")
 @rule(np.conjugate, "conj", "conjugate")
 def conjugate(array: Any) -> Traced:
     array = as_traced(array)
-    return array.real - 1j * array.imag if array.kind == Kind.COMPLEX else +array
+    return array.real - 1j * array.imag if array.kind == Kind.COMPLEX else array.view(array.node)
 
 
 @rule("astype", np.astype)
@@ -165,7 +165,8 @@ def total(array: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = F
 def mean(array: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Traced:
     array = as_traced(array)
     count = math.prod(array.shape[each] for each in _reduced_axes(array, axis))
-    return divide(total(array, axis, dtype, keepdims=keepdims), count)
+    result = divide(total(array, axis, dtype, keepdims=keepdims), count)
+    return result if dtype is None else astype(result, dtype)
 
 
 @rule(np.matmul)
@@ -203,36 +204,34 @@ def inner(a: Any, b: Any) -> Traced:
     return tensordot(a, b, (-1, -1)) if a.ndim and b.ndim else multiply(a, b)
 
 
+def _axis_names(text: str, spare: int) -> list[Hashable]:
+    """The letters of an einsum term. The `spare` axes of an ellipsis are numbered from the right."""
+    if not re.fullmatch(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*", text):
+        raise InputError(f"{text!r} is not a term of einsum subscripts")
+    before, ellipsis, after = text.partition("...")
+    return [*before, *range(-spare if ellipsis else 0, 0), *after]
+
+
 @rule(np.einsum)
 def einsum(subscripts: Any, *operands: Any, optimize: Any = False) -> Traced:
-    if not isinstance(subscripts, str):
-        raise InputError("give np.einsum its subscripts as text, such as 'ij,jk->ik'")
-    arrays = [as_traced(operand) for operand in operands]
-    left, arrow, right = subscripts.replace(" ", "").replace("...", ".").partition("->")
-
-    def names(term: str, spare: int) -> list[Hashable]:
-        """The axes that an ellipsis stands for are numbered from the right."""
-        return [name for letter in term for name in (range(-spare, 0) if letter == "." else [letter])]
-
-    texts = left.split(",")
-    terms = [(a, names(text, a.ndim - len(text) + 1)) for a, text in zip(arrays, texts, strict=False)]
-    spare = max(sum(isinstance(name, int) for name in axes) for _, axes in terms)
-    result = names(
-        right if arrow else "." + "".join(sorted(c for c in left if c.isalpha() and left.count(c) == 1)),
-        spare,
-    )
-    if (
-        len(texts) != len(arrays)
-        or not all(re.fullmatch(r"[a-zA-Z]*\.?[a-zA-Z]*", text) for text in [*texts, right])
-        or any(
-            len(axes) != a.ndim or len(set(zip(axes, a.shape, strict=True))) > len(set(axes))
-            for a, axes in terms
-        )
-        or len(set(result)) != len(result)
-        or not set(range(-spare, 0)) <= set(result) <= {name for _, axes in terms for name in axes}
-    ):
+    if not isinstance(subscripts, str) or subscripts.count(",") != len(operands) - 1:
         raise InputError(
-            f"einsum {subscripts!r} does not fit the shapes {', '.join(str(a.shape) for a in arrays)}"
+            "give np.einsum its subscripts as text with a term for each operand, as in 'ij,jk->ik'"
         )
+    arrays = [as_traced(operand) for operand in operands]
+    left, arrow, right = subscripts.replace(" ", "").partition("->")
+    terms = []
+    for array, text in zip(arrays, left.split(","), strict=True):
+        names = _axis_names(text, array.ndim - len(text.replace("...", "")))
+        if len(names) != array.ndim or len(set(zip(names, array.shape, strict=True))) > len(set(names)):
+            raise InputError(f"the einsum term {text!r} does not fit the shape {array.shape}")
+        terms.append((array, names))
+    known = {name for _, names in terms for name in names}
+    broadcast = {name for name in known if isinstance(name, int)}
+    if not arrow:
+        right = "..." + "".join(sorted(c for c in left if c.isalpha() and left.count(c) == 1))
+    result = _axis_names(right, len(broadcast))
+    if len(set(result)) != len(result) or not broadcast <= set(result) <= known:
+        raise InputError(f"the einsum result {right!r} does not fit the terms {left!r}")
     value = einstein(terms, result)
     return arrays[0].view(value.node) if len(arrays) == 1 else value

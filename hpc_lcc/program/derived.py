@@ -9,15 +9,21 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from hpc_lcc.errors import InputError
 from hpc_lcc.program.arithmetic import dot, rule, tensordot, total
+from hpc_lcc.program.marks import public
 from hpc_lcc.program.rearranging import broadcast_to, concatenate, moveaxis
-from hpc_lcc.program.traced import RULES, Traced, as_traced, from_values, refuse
+from hpc_lcc.program.traced import RULES, Traced, as_traced, from_values, holds_data, refuse, unwrap
 
 RULES[np.outer] = lambda a, b: tensordot(as_traced(a).ravel(), as_traced(b).ravel(), 0)
 RULES[np.vdot] = lambda a, b: dot(as_traced(a).conj().ravel(), as_traced(b).ravel())
 RULES[np.linalg.multi_dot] = lambda arrays: functools.reduce(dot, arrays)
-RULES[np.polyval] = lambda p, x: functools.reduce(lambda value, c: value * x + c, p, 0 * as_traced(x))
 RULES[np.tril] = lambda array, k=0: array * from_values(np.tril(np.ones(array.shape[-2:], np.int8), k))
 RULES[np.triu] = lambda array, k=0: array * from_values(np.triu(np.ones(array.shape[-2:], np.int8), k))
+
+
+@rule(np.polyval)
+def polyval(p: Any, x: Any) -> Traced:
+    coefficients = p if holds_data(p) else map(public, unwrap(p))
+    return functools.reduce(lambda value, c: value * x + c, coefficients, 0 * as_traced(x))
 
 
 @rule(np.linalg.matrix_power)
@@ -41,7 +47,7 @@ def variance(array: Any, axis: Any = None, *, ddof: int = 0, keepdims: bool = Fa
     array = as_traced(array)
     squares, sums = (total(each, axis, keepdims=keepdims) for each in (array * array.conj(), array))
     count = array.size // max(sums.size, 1)
-    return ((squares - sums * sums.conj() / count) / (count - ddof)).real
+    return ((squares - sums * sums.conj() / count) / max(count - ddof, 0)).real
 
 
 @rule(np.cov)
@@ -49,7 +55,7 @@ def covariance(array: Traced, *, rowvar: bool = True, bias: bool = False, ddof: 
     samples = array[:, None] if array.ndim == 1 else array.T if rowvar else array
     sums, count = samples.sum(0), len(samples)
     scatter = samples.T @ samples.conj() - np.outer(sums, sums.conj()) / count
-    return (scatter / (count - (int(not bias) if ddof is None else ddof))).squeeze()
+    return (scatter / max(count - (int(not bias) if ddof is None else ddof), 0)).squeeze()
 
 
 def _along(array: Traced, axis: int | None) -> Traced:
@@ -58,9 +64,13 @@ def _along(array: Traced, axis: int | None) -> Traced:
 
 
 @rule(np.prod, "prod")
-def product(array: Traced, axis: int | None = None) -> Traced:
-    factors = _along(array, axis)
-    return +functools.reduce(operator.mul, factors) if len(factors) else total(factors, 0) + 1
+def product(array: Traced, axis: Any = None, *, keepdims: bool = False) -> Traced:
+    axes = tuple(range(array.ndim)) if axis is None else normalize_axis_tuple(axis, array.ndim)
+    result = +array
+    for each in sorted(axes, reverse=True):
+        factors = moveaxis(result, each, 0)
+        result = functools.reduce(operator.mul, factors) if len(factors) else total(factors, 0) + 1
+    return RULES[np.expand_dims](result, axes) if keepdims else result
 
 
 @rule(np.cumsum, "cumsum")
@@ -81,7 +91,9 @@ def differences(array: Traced, n: int = 1, axis: int = -1) -> Traced:
 
 
 @rule(np.roll)
-def roll(array: Traced, shift: int, axis: int | None = None) -> Traced:
+def roll(array: Traced, shift: Any, axis: Any = None) -> Traced:
+    if np.ndim(shift) or np.ndim(axis):
+        return functools.reduce(lambda rolled, pair: roll(rolled, *pair), np.broadcast(shift, axis), array)
     rows = _along(array, axis)
     start = -operator.index(shift) % max(len(rows), 1)
     return moveaxis(concatenate([rows[start:], rows[:start]]), 0, axis or 0).reshape(array.shape)
@@ -94,8 +106,11 @@ def flip(array: Traced, axis: Any = None) -> Traced:
 
 
 @rule(np.repeat, "repeat")
-def repeat(array: Traced, repeats: int, axis: int | None = None) -> Traced:
-    rows, count = _along(array, axis), operator.index(repeats)
+def repeat(array: Traced, repeats: Any, axis: int | None = None) -> Traced:
+    rows = _along(array, axis)
+    if np.ndim(repeats):
+        return moveaxis(rows[public(np.arange(len(rows)).repeat(unwrap(repeats)))], 0, axis or 0)
+    count = operator.index(repeats)
     copies = broadcast_to(rows[:, None], (len(rows), count, *rows.shape[1:]))
     return +moveaxis(copies.reshape(len(rows) * count, *rows.shape[1:]), 0, axis or 0)
 

@@ -1,5 +1,6 @@
 """Rewrites a graph over the rationals for the arithmetic that will run it."""
 
+import math
 from collections.abc import Callable, Sequence
 from fractions import Fraction
 from typing import Any
@@ -73,10 +74,12 @@ def over_prime(graph: Graph, prime: int) -> Graph:
 
 
 def over_floats(graph: Graph) -> Graph:
-    """Constants are rounded to float64 or complex128."""
+    """Constants are rounded to float64 or complex128. No coefficient becomes zero, or its error would go."""
     try:
         return _with_constants(
-            graph, float, lambda values: values.astype(complex if values.dtype.kind == "c" else float)
+            graph,
+            lambda number: float(number) or math.ulp(0),
+            lambda values: values.astype(complex if values.dtype.kind == "c" else float),
         )
     except OverflowError:
         raise InputError("a constant in the function is too large for floating point: drop --field") from None

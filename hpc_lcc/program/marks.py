@@ -1,6 +1,8 @@
 """What a user can say about an argument: that it is public, will change, comes later, or is only a shape."""
 
+import functools
 import operator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -41,7 +43,7 @@ class Query(Shape):
 
 @dataclass(frozen=True, eq=False)
 class Marked(np.lib.mixins.NDArrayOperatorsMixin):
-    """A value with marks. Inside a traced function it acts as the constant that it holds."""
+    """A value with marks. It computes as NumPy does, and what comes of public values alone is public."""
 
     value: Any
     is_public: bool = False
@@ -50,32 +52,65 @@ class Marked(np.lib.mixins.NDArrayOperatorsMixin):
     lifetime_bound: Any = None
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
-        return self._traced().__array_ufunc__(ufunc, method, *inputs, **keywords)
+        if "out" in keywords:
+            raise InputError("a marked value cannot be changed in place: use x = x + y")
+        return _computed(getattr(ufunc, method), *inputs, **keywords)
 
     def __array_function__(self, function: Any, types: Any, args: Any, keywords: Any) -> Any:
-        return self._traced().__array_function__(function, types, args, keywords)
+        return _computed(function, *args, **keywords)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name == "value":
             raise AttributeError(name)
-        return getattr(self._traced(), name)
+        if name == "dot":  # the method of an array would not hand over to traced data
+            return functools.partial(np.dot, self)
+        member = getattr(self.value, name)
+        if callable(member):
+            return functools.partial(_computed, lambda value, *a, **k: getattr(value, name)(*a, **k), self)
+        return _computed(lambda value: member, self)
 
     def __getitem__(self, key: Any) -> Any:
-        return self._traced()[key]
+        return _computed(operator.getitem, self, key)
 
-    def __iter__(self) -> Any:
-        return (replace(self, value=item) for item in self.value)
-
-    def __reversed__(self) -> Any:
-        return reversed(list(self))
+    def __iter__(self) -> Iterator[Any]:
+        return (_computed(lambda value, item=item: item, self) for item in self.value)
 
     def __len__(self) -> int:
         return len(self.value)
 
-    def _traced(self) -> Any:
-        from hpc_lcc.program.traced import as_traced  # which itself recognises marks
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        return np.array(self.value, dtype, copy=copy)
 
-        return as_traced(self)
+    def __index__(self) -> int:
+        return operator.index(self.value)
+
+    def __int__(self) -> int:
+        return int(self.value)
+
+    def __float__(self) -> float:
+        return float(self.value)
+
+    def __bool__(self) -> bool:
+        return bool(self.value)
+
+
+def _computed(function: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
+    """Call a function on bare values. NotImplemented leaves the call to the traced data among them."""
+    others: list[Any] = []
+
+    def bare(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return (list if isinstance(value, list) else tuple)(map(bare, value))
+        if hasattr(value, "__array__") and not (isinstance(value, Marked) and value.is_public):
+            others.append(value)
+        return value.value if isinstance(value, Marked) else value
+
+    args, keywords = bare(args), {name: bare(value) for name, value in keywords.items()}
+    if any(getattr(type(value), "is_traced", False) for value in others):
+        return NotImplemented
+    result = function(*args, **keywords)
+    is_data = hasattr(type(result), "__array__") or isinstance(result, list | dict)
+    return Marked(result, is_public=not others) if is_data else result
 
 
 def marked(value: Any) -> Marked:

@@ -9,8 +9,9 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from hpc_lcc.errors import InputError
 from hpc_lcc.fields.ring import Array
-from hpc_lcc.program.arithmetic import combine, einstein, rule, total
+from hpc_lcc.program.arithmetic import astype, combine, einstein, rule, total
 from hpc_lcc.program.graph import Dimensions, Runs, in_order
+from hpc_lcc.program.marks import public
 from hpc_lcc.program.traced import RULES, TAPE, Traced, as_traced, holds_data, refuse, unwrap
 
 
@@ -71,8 +72,8 @@ RULES[np.expand_dims] = lambda array, axis: reshape(array, np.expand_dims(_hollo
 RULES[np.shape] = lambda array: as_traced(array).shape
 RULES[np.ndim] = lambda array: as_traced(array).ndim
 RULES[np.size] = lambda array, axis=None: np.size(_hollow(as_traced(array)), axis)
-RULES[np.zeros_like] = lambda array: combine([(0, as_traced(array))])
-RULES[np.ones_like] = lambda array: as_traced(array) ** 0
+RULES[np.zeros_like] = lambda array, dtype=object: astype(combine([(0, as_traced(array))]), dtype)
+RULES[np.ones_like] = lambda array, dtype=object: astype(as_traced(array) ** 0, dtype)
 
 
 @rule(np.broadcast_to)
@@ -97,7 +98,9 @@ def index(array: Traced, key: Any) -> Traced:
     shape = np.shape(_hollow(array)[tuple(items)])
     listed = [item for item in items if isinstance(item, np.ndarray)]
     if listed and (len(listed) > 1 or listed[0].ndim != 1 or any(isinstance(item, int) for item in items)):
-        positions = np.arange(array.size).reshape(array.shape)[tuple(items)]
+        grids = np.indices(array.shape, sparse=True)
+        places = [np.broadcast_to(grid, array.shape)[tuple(items)] for grid in grids]
+        positions = np.ravel_multi_index(places, array.shape) if places else np.zeros(shape, np.int64)
         return +_reshaped(_take(reshape(array, -1), 0, np.ravel(positions)), shape)
 
     axis, named = 0, sum(item is not None and item is not Ellipsis for item in items)
@@ -134,6 +137,8 @@ def _select(array: Traced, axis: int, item: int | slice | Array) -> Traced:
 
 @rule(np.take, "take")
 def take(array: Traced, indices: Any, axis: int | None = None) -> Traced:
+    indices = _index_item(indices)
+    indices = public(np.asarray(indices, np.int64))  # unlike an index, never a mask
     if axis is None:
         return +array.ravel()[indices]
     return +array[(*[slice(None)] * normalize_axis_index(axis, array.ndim), indices)]
@@ -153,9 +158,11 @@ def trace(array: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Traced
 
 
 @rule(np.diag)
-def diag(array: Traced) -> Traced:
-    if array.ndim != 1:
-        return diagonal(array)
+def diag(array: Traced, k: int = 0) -> Traced:
+    if array.ndim == 2:
+        return diagonal(array, k)
+    if array.ndim != 1 or k:
+        raise InputError("np.diag takes a matrix, or a vector for the main diagonal")
     n = len(array)  # with n zeros after each entry, the entries fall on the diagonal
     return +_window(array[:, None], 1, n + 1, ((0, 0, 1),)).ravel()[: n * n].reshape(n, n)
 

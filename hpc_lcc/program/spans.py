@@ -70,10 +70,6 @@ def copying(have: Spans, want: Spans, runs: Runs | None = None) -> Runs:
     return tuple(found)
 
 
-def holds(spans: Spans, position: int) -> bool:
-    return any(start <= position < stop for start, stop in spans)
-
-
 def copies(runs: Sequence[Runs]) -> list[list[tuple[slice, ...]]]:
     """The source and target index of each piece that runs on every axis copy, in arrays with lanes first."""
     return [

@@ -1,5 +1,6 @@
 """The stand-in for an array that records what the user's function does to it."""
 
+import functools
 import numbers
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
@@ -10,7 +11,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from hpc_lcc.errors import InputError
-from hpc_lcc.fields.arrays import Kind, as_numbers, field_order, kind_of
+from hpc_lcc.fields.arrays import Kind, as_numbers, field_order, is_lookalike, kind_of
 from hpc_lcc.fields.ring import Array
 from hpc_lcc.fields.scaling import survey
 from hpc_lcc.limits import MAX_DEGREE, MAX_NODES
@@ -29,6 +30,10 @@ class Tape:
     prime: int | None
     builder: Builder = field(default_factory=Builder)
     operations: int = 0
+    used: set[str] = field(default_factory=set)
+    """The names of the operations so far."""
+    lookalikes: list[Any] = field(default_factory=list)
+    """Inputs and constants on which operators mean something else than on an ndarray."""
 
 
 TAPE: ContextVar[Tape] = ContextVar("tape")
@@ -47,6 +52,9 @@ def _refusal(what: str) -> Callable[..., NoReturn]:
 
 class Traced(np.lib.mixins.NDArrayOperatorsMixin):
     """A node of the graph, with the kind of number that NumPy would give it, and its degree in the inputs."""
+
+    __slots__ = ("_node", "_seen", "_tape", "_writes", "degree", "kind")  # so `x.imag = 0` fails
+    is_traced = True
 
     def __init__(self, node: int, kind: Kind, degree: int, view_of: "Traced | None" = None) -> None:
         self._tape = tape = TAPE.get()
@@ -98,27 +106,29 @@ class Traced(np.lib.mixins.NDArrayOperatorsMixin):
             compares = name.startswith(("less", "greater")) or name.endswith("equal")
             refuse(f"a comparison ({name}) or branch on data" if compares else name)
         (target,) = keywords.pop("out", (None,))
-        result = RULES[ufunc](*inputs, **keywords)
-        return result if target is None else _overwrite(target, result)
+        result = _follow(name, RULES[ufunc], *inputs, **keywords)
+        if target is None or (target is inputs[0] and isinstance(target, Traced) and not target.shape):
+            return result  # NumPy's scalars are immutable, so `s += x` makes a new one
+        return _overwrite(target, result)
 
     def __array_function__(self, function: Any, types: Any, args: Any, keywords: Any) -> Any:
         if function not in RULES:
             refuse(f"numpy's {function.__name__}")
-        return RULES[function](*args, **keywords)
+        return _follow(function.__name__, RULES[function], *args, **keywords)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
         if name in ("T", "mT", "real", "imag"):
-            return RULES[name](self)
+            return _follow(name, RULES[name], self)
         if name in RULES:
-            return lambda *args, **keywords: RULES[name](self, *args, **keywords)
+            return functools.partial(_follow, name, RULES[name], self)
         if hasattr(np.ndarray, name):
             refuse(f".{name}")
         raise AttributeError(f"an array has no attribute {name!r}")
 
     def __getitem__(self, key: Any) -> "Traced":
-        return RULES["[]"](self, key)
+        return _follow("indexing", RULES["[]"], self, key)
 
     def __len__(self) -> int:
         if not self.shape:
@@ -139,6 +149,11 @@ class Traced(np.lib.mixins.NDArrayOperatorsMixin):
         holder[()] = self
         return holder
 
+    def __deepcopy__(self, memo: Any = None) -> "Traced":
+        return +self
+
+    __copy__ = __deepcopy__
+
     def __repr__(self) -> str:
         return f"<traced array of shape {self.shape}>"
 
@@ -149,12 +164,21 @@ class Traced(np.lib.mixins.NDArrayOperatorsMixin):
     __setitem__ = _refusal("assignment to entries (build the array with np.stack or np.concatenate)")
 
 
+def _follow(name: str, rule: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
+    TAPE.get().used.add(name)
+    try:
+        return rule(*args, **keywords)
+    except TypeError as error:
+        if error.__traceback__ and error.__traceback__.tb_next:
+            raise
+        reason = str(error).partition("() ")[2]  # the call itself failed, not something inside the rule
+        raise InputError(f"{name} cannot be traced with these arguments: it {reason}") from None
+
+
 def _overwrite(target: Any, result: Traced) -> Traced:
     """`target += ...`. Other views of the target are out of date from here on, and refuse to be read."""
-    if not isinstance(target, Traced):
+    if not isinstance(target, Traced) or not target.shape:
         raise InputError("the function writes data into a plain array: use x = x + y instead of += or out=")
-    if not target.shape:
-        return result  # NumPy's scalars are immutable
     if result.shape != target.shape:
         raise InputError(f"mismatched shapes: {result.shape} cannot be stored in {target.shape}")
     target._writes.append(None)
@@ -171,7 +195,7 @@ def unwrap(value: Any) -> Any:
     written = isinstance(value, numbers.Number | Traced) and not isinstance(value, np.generic)
     if TAPE.get().private and not written:
         raise InputError(
-            f"the function uses a captured {type(value).__name__}, which every worker would see. Pass it "
+            f"the function uses a constant {type(value).__name__}, which every worker would see. Pass it "
             "as an argument to keep it secret, or wrap it in lcc.public(...)"
         )
     return value
@@ -181,9 +205,8 @@ def constant_values(value: Any) -> Array:
     """The checked numbers of a constant."""
     value, prime = unwrap(value), TAPE.get().prime
     if field_order(value) not in (None, prime):
-        raise InputError(
-            f"the function uses a constant over GF({field_order(value)}), which is not the job's field"
-        )
+        raise InputError(f"a constant is over another field: plan the job with prime={field_order(value)}")
+    TAPE.get().lookalikes += [value] * is_lookalike(value)
     values = np.array(as_numbers(value, "a constant in the function"))
     whole = survey(values, "a constant in the function").step.denominator == 1
     if prime is not None and (values.dtype.kind == "c" or (values.dtype.kind == "f" and not whole)):
@@ -204,10 +227,6 @@ def as_traced(value: Any) -> Traced:
     """An operand of any sort as a node."""
     if isinstance(value, Traced):
         return value
-    if TAPE.get(None) is None:
-        raise InputError(
-            "a marked value is not an array: pass it to a job, or use it inside the job's function"
-        )
     if holds_data(value):
         value = value.value if isinstance(value, Marked) else value
         value = value.tolist() if isinstance(value, np.ndarray) else value

@@ -9,7 +9,7 @@ from typing import Any
 from hpc_lcc.errors import InputError
 from hpc_lcc.fields.arrays import Kind
 from hpc_lcc.program import derived, rearranging  # noqa: F401  (they fill the table of rules)
-from hpc_lcc.program.captures import refuse_captured_data
+from hpc_lcc.program.captures import is_library_file, refuse_captured_data
 from hpc_lcc.program.graph import Dimensions, Graph
 from hpc_lcc.program.traced import TAPE, Tape, Traced, as_traced
 
@@ -38,12 +38,17 @@ def argument_names(function: Function, count: int) -> list[str]:
 
 
 def trace(
-    function: Function, inputs: Sequence[tuple[Dimensions, Kind]], *, private: bool, prime: int | None
+    function: Function,
+    inputs: Sequence[tuple[Dimensions, Kind]],
+    *,
+    private: bool,
+    prime: int | None,
+    lookalikes: Sequence[Any] = (),
 ) -> tuple[Graph, Kind]:
     """The function's graph, and the kind of number in its result."""
     if private:
         refuse_captured_data(function)
-    tape = Tape(private, prime)
+    tape = Tape(private, prime, lookalikes=list(lookalikes))
     token = TAPE.set(tape)
     try:
         result = function(
@@ -55,6 +60,7 @@ def trace(
                 "it must return one array (np.stack or np.concatenate joins several)"
             )
         result = as_traced(result)
+        _refuse_other_meanings(tape)
         return tape.builder.graph([result.node]), result.kind
     except (Exception, SystemExit) as error:
         cause = error.__cause__ if isinstance(error.__cause__, InputError) else error  # NumPy may wrap ours
@@ -66,12 +72,27 @@ def trace(
         TAPE.reset(token)
 
 
+def _refuse_other_meanings(tape: Tape) -> None:
+    """To np.matrix and SciPy's matrices `*` is a matrix product; pandas sums by columns and aligns labels."""
+    labelled = [value for value in tape.lookalikes if hasattr(value, "to_numpy")]
+    if len(labelled) > 1 or (tape.lookalikes and tape.used - {"matmul", "T"}):
+        value = (labelled or tape.lookalikes)[0]
+        method = (
+            "x.to_numpy()" if labelled else "x.toarray()" if hasattr(value, "toarray") else "np.asarray(x)"
+        )
+        raise InputError(
+            f"operations on a {type(value).__name__} differ from NumPy's, which are the ones that are coded: "
+            f"pass {method} instead"
+        )
+
+
 def _users_line(error: BaseException) -> str:
-    """The innermost line of the traceback that is neither ours nor NumPy's."""
+    """The innermost line of the traceback that is neither ours nor a library's."""
     lines = [
         f"{Path(frame.f_code.co_filename).name}, line {line}, "
         for frame, line in traceback.walk_tb(error.__traceback__)
-        if frame.f_globals.get("__name__", "").partition(".")[0] not in ("hpc_lcc", "numpy")
+        if frame.f_globals.get("__name__", "").partition(".")[0] != "hpc_lcc"
+        and not is_library_file(frame.f_code.co_filename)
     ]
     return lines[-1] if lines else ""
 

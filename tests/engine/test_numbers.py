@@ -116,11 +116,30 @@ def test_nan_and_infinity_are_refused_with_their_position(bad, word, options):
         (["1"], {}, "str"),
         (np.array(["1"]), {}, "not numbers"),
         (np.ma.masked_equal([1, 2], 2), {}, "masked"),
+        ([np.ma.masked_equal([1, 2], 2)], {}, "masked"),
     ],
 )
 def test_bad_data(data, options, named):
     with pytest.raises(lcc.InputError, match=named):
         lcc.plan(lambda x: x, data, workers=4, **options)
+
+
+@pytest.mark.parametrize("placeholder", [np.zeros(2, int), np.zeros(2), np.ones(2, np.int8)])
+def test_a_plan_refuses_data_larger_than_it_was_made_for(placeholder):
+    with pytest.raises(lcc.InputError, match="above its bound"):
+        lcc.encode(lcc.plan(lambda x: x * x, placeholder, workers=4), np.array([10, 70]))
+
+
+@pytest.mark.parametrize("entry", [10**50 + 1, 1e305, 0.3, Fraction(7, 3)])
+def test_the_bound_that_a_refusal_suggests_works(entry):
+    with pytest.raises(lcc.InputError, match="--bound") as refusal:
+        run(lambda x: x, [entry], bound=0.25)
+    assert run(lambda x: x, [entry], bound=str(refusal.value).split()[-3], fractions=True)[0] == entry
+
+
+def test_a_constant_that_underflows_leaves_its_error():
+    with pytest.raises(lcc.ComputationFailure):
+        run(lambda x: x / 10**400, [1e300, 2e300], field="real")
 
 
 def test_a_decimal_bound_admits_its_own_float():
@@ -138,6 +157,8 @@ def test_galois_arrays_bring_their_field():
     X = field(integers(1, 6, 3) % 257)
     assert same(run(gram, X), (exact(X).T @ exact(X)) % 257)
     assert same(run(gram, lcc.PrimeField(257).array(X)), (exact(X).T @ exact(X)) % 257)
+    for rows in (list(field([[2], [3]])), [lcc.PrimeField(257).array([n]) for n in (2, 3)]):
+        assert same(run(lambda row: row * 200, rows, each=True), [[143], [86]])
     with pytest.raises(lcc.InputError, match="one field"):
         run(gram, X, prime=101)
     with pytest.raises(lcc.InputError, match="extension"):

@@ -107,7 +107,11 @@ def test_no_mask_is_used_twice_across_chunks_and_waves(monkeypatch):
         (np.zeros((4, 2)), np.full((4, 2), 0.1), {"bound": 1}),
         (np.ones((4, 2)), np.full((4, 2), 1e-30), {"bound": 1, "precision": 20}),
         ([[0, 0]] * 4, [[2**70, 1]] * 4, {"bound": 2**70}),
-        (lcc.untyped(np.zeros((4, 2), np.int8)), lcc.untyped(np.full((4, 2), 999)), {"bound": 1000}),
+        (
+            lcc.untyped(np.zeros((4000, 2), np.int8)),
+            lcc.untyped(np.full((4000, 2), 999)),
+            {"bound": 1000, "memory": "50KB"},
+        ),
     ],
 )
 def test_what_workers_are_told_does_not_depend_on_the_values(first, second, options):

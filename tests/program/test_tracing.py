@@ -1,11 +1,15 @@
+import copy
 import functools
 import math
 import sys
+import types
+from collections import deque
+from dataclasses import dataclass
 from fractions import Fraction
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import scipy.sparse
 from local import exact, integers, run, same
 
 import hpc_lcc as lcc
@@ -68,6 +72,10 @@ def accumulating(X):
         (lambda X, v: np.kron(X, v) + np.tile(X, 4) + np.repeat(X, 4, 1), [X, V]),
         (lambda v: np.tile(v, (2, 1, 2)) + v.repeat(2), [V]),
         (lambda X: np.triu(X, 1) - np.tril(X), [X]),
+        (lambda T: T.prod((0, 2), keepdims=True) + np.roll(T, (1, 2), (0, 2)), [T]),
+        (lambda X: np.repeat(X, [1, 0, 2, 1], 1) + np.diag(X, 1).sum() + np.zeros_like(X, dtype=int), [X]),
+        (lambda v: np.take(v, [True, False]) + np.take(v, (1,)), [V]),
+        (lambda X: copy.deepcopy(X) + copy.copy(X), [X]),
         (accumulating, [X]),
         (np.add, [X, V]),
     ],
@@ -142,6 +150,12 @@ def assigns(X):
         (lambda X: np.einsum("ii", X), "einsum"),
         (lambda X: (X, X), "several values"),
         (lambda X: None, "nothing"),
+        (lambda X: setattr(X, "imag", 0) or X, "imag"),
+        (lambda X: X.mean(dtype=int), "int64"),
+        (lambda X: X.var(ddof=30), "zero"),
+        (lambda X: X.sum(where=True), "sum cannot be traced.*where"),
+        (lambda X: S.view(np.matrix) * X[:4], "np.asarray"),
+        (lambda X: X.ravel()[:1] / np.random.default_rng(0).random(100_000), r"x \* \(1 / w\)"),
         (lambda X: sys.exit(0), "SystemExit"),
         (lambda X: np.sin(X), r"test_tracing.py, line \d+, with the shapes X \(6, 4\)"),
         (lambda X: X.nonsense, "nonsense"),
@@ -176,6 +190,29 @@ def test_limits_are_refused_before_the_work(function, named):
         lcc.plan(function, S, workers=8)
 
 
+class Model:
+    weights = (V,)
+
+    def __call__(self, x):
+        return self.scaled(x)
+
+    def scaled(self, x):
+        return x * int(self.weights[0][0])
+
+
+@dataclass(slots=True)
+class Slotted:
+    w: list
+
+    def harmless(self, x):
+        return x * x
+
+
+SLOTTED, QUEUE, ELSEWHERE = Slotted([3, 4]), deque([3, 4]), types.ModuleType("elsewhere")
+ELSEWHERE.__file__ = "/project/elsewhere.py"
+exec(compile("W = [3, 4]\ndef score(x): return x * W[0]", ELSEWHERE.__file__, "exec"), vars(ELSEWHERE))
+
+
 def helper_with_global(x):
     return x * int(V[0])
 
@@ -188,11 +225,20 @@ def helper_with_global(x):
         lambda x: helper_with_global(x),
         (lambda secret: lambda x: x * secret)(np.int64(5)),
         (lambda secret: lambda x: sum(c * x for c in secret))([3, 4]),
-        (lambda secret: lambda x: x * float(secret.w[0]))(SimpleNamespace(w=V)),
+        (lambda secret: lambda x: x * float(secret.w[0]))(types.SimpleNamespace(w=V)),
         lambda x, secret={"w": V}: x * int(secret["w"][0]),
         functools.partial(lambda secret, x: x * int(secret[0]), V),
         lambda x: x * np.arange(4),
         lambda x: x[[0, 2]],
+        lambda x: x * int(Model.weights[0][0]),
+        Model(),
+        Model().scaled,
+        lambda x: x * SLOTTED.w[0],
+        lambda x: x * QUEUE[0],
+        lambda x: x * ELSEWHERE.W[0],
+        lambda x: ELSEWHERE.score(x),
+        lambda x: x * lcc.public(V) * int(V[0]),
+        lambda x: x * (lcc.public(V) * np.arange(4)),
     ],
 )
 def test_captured_data_is_refused_in_a_private_job(function):
@@ -208,6 +254,31 @@ def test_captured_data_that_is_public_acts_as_an_array():
         return weights.T @ x + x @ (2 * weights[:, 0]) + sum(c * x for c in coefficients) + 4
 
     assert same(run(function, V, colluders=1), S.T @ V + V @ (2 * S[:, 0]) + 5 * V + 4)
+
+
+def test_what_comes_of_public_values_is_public():
+    w, n, table = lcc.public(V + 10), lcc.public(np.int64(2)), lcc.public({"S": S})
+
+    def function(x):
+        return (w.dot(x) / w.sum() * x / (2 * w) + table["S"] @ x**n)[:n] + np.sqrt(w * w)[0] * lcc.public(V)[
+            :2
+        ]
+
+    W = exact(V + 10)
+    expected = (W @ V * Fraction(1, W.sum()) * V / (2 * W) + S @ V**2)[:2] + W[0] * V[:2]
+    assert same(run(function, V, workers=12, colluders=1, fractions=True), expected)
+
+
+def test_data_that_a_method_never_reads_is_not_captured():
+    assert same(run(SLOTTED.harmless, V, colluders=1), V * V)
+
+
+@pytest.mark.parametrize("lookalike", [lambda S: S.view(np.matrix), scipy.sparse.csr_matrix])
+def test_matrices_with_operators_of_their_own(lookalike):
+    assert same(run(lambda S: S.T @ S, lookalike(S)), S.T @ S)
+    with pytest.raises(lcc.InputError, match="differ from NumPy's"):
+        run(lambda S: S * S, lookalike(S))
+    assert same(run(lambda S: S * S, scipy.sparse.csr_array(S)), S * S)
 
 
 @pytest.mark.parametrize("text", ["poly:", "poly:1,,2", "poly:nan", "poly:1/0", "gramm"])
