@@ -47,16 +47,18 @@ def _full_depth(how: Method) -> int:
 
 
 def _blocking(how: Method, itemsize: int, m: int, k: int) -> Blocking:
-    # With few rows on the left, the time goes into reading, which shallow and wide blocks do best.
-    depth = k if k <= _STREAMS else cuts(k, min(16 * m, _full_depth(how)), how.group)[0].stop
+    if k <= _STREAMS:
+        depth, room = k, _NEAR_BYTES
+    else:
+        # With few rows on the left, the time goes into reading, which shallow and wide blocks do best.
+        depth = cuts(k, min(16 * m, _full_depth(how)), how.group)[0].stop
+        room = 2 * _NEAR_BYTES if m <= 2 else _PANELS_BYTES * vector_bytes() // 64
     depth += -depth % how.group
-    room = (
-        _NEAR_BYTES if k <= _STREAMS else 2 * _NEAR_BYTES if m <= 2 else _PANELS_BYTES * vector_bytes() // 64
-    )
     width = max(1, room // (depth * how.columns * how.entry_bytes)) * how.columns
     if k <= _STREAMS:
-        return Blocking(depth, width, 1024, 0)
-    return Blocking(depth, width, 0, min(16, max(how.group, 4096 // (width * itemsize))))
+        return Blocking(depth, width, bytes_ahead=1024, rows_ahead=0)
+    rows_in_a_page = 4096 // (width * itemsize)
+    return Blocking(depth, width, bytes_ahead=0, rows_ahead=min(16, max(how.group, rows_in_a_page)))
 
 
 class PackedLeft:

@@ -6,7 +6,8 @@ of row addresses, so the rows of a message and of a matrix are the same to these
 """
 
 from collections.abc import Callable
-from functools import partial
+
+from numba.extending import register_jitable
 
 from hpc_lcc.kernels.cpu import vector_bytes
 from hpc_lcc.kernels.methods import Method, method
@@ -106,8 +107,20 @@ def pack_left(name: str, itemsize: int) -> Callable[..., int]:
 def tiles(name: str, itemsize: int) -> Callable[..., int]:
     how = method(name)
     group, tile_rows, tile_columns, entry_bytes = how.group, how.rows, how.columns, how.entry_bytes
-    whole_tile = generated(partial(_micro_kernel, how, itemsize, tile_rows))
-    single_row = generated(partial(_micro_kernel, how, itemsize, 1))
+    low_rows = min(4, tile_rows)
+
+    @generated
+    def tile(code: Emitter, height: Value, *arguments: Value) -> None:
+        for rows in sorted({1, low_rows, tile_rows}):
+            with code.when(height.equals(rows)):
+                _micro_kernel(how, itemsize, rows, code, *arguments)
+
+    @register_jitable
+    def tile_height(rows: int) -> int:
+        """For so many rows still to do. Single rows are slow, so 8 are taken as 4 + 4."""
+        if rows >= tile_rows and rows != 2 * low_rows:
+            return tile_rows
+        return low_rows if rows >= low_rows else 1
 
     @generated
     def pack_right(
@@ -121,6 +134,7 @@ def tiles(name: str, itemsize: int) -> Callable[..., int]:
         ahead: Value,
         rows_ahead: Value,
     ) -> None:
+        """Pack `columns` entries from `first` on, of the rows that `steps` steps take from a table."""
         field = ARITHMETIC[name](modulus, itemsize)
         with code.loop(steps) as step:
             rows, later = (
@@ -172,41 +186,22 @@ def tiles(name: str, itemsize: int) -> Callable[..., int]:
                 list_rows(rows, 1, k, m, lane, item, targets)
                 for padding in range(k, k + group):  # These rows meet zeros in the left operand.
                     write(sources, padding, read(sources, 0))
-                first = 0
-                while first < n:
+                for first in range(0, n, width):
                     columns = min(width, n - first)
-                    term = 0
-                    while term < k:
+                    for term in range(0, k, depth):
                         steps = (min(depth, k - term) + group - 1) // group
-                        pack_right(
-                            modulus, sources + 8 * term, steps, first, columns, panels, ahead, rows_ahead
-                        )
+                        block = sources + 8 * term, steps, first, columns
+                        pack_right(*(modulus, *block, panels, ahead, rows_ahead))
                         row = max(0, first - diagonal)
                         while row < m:
-                            height = tile_rows if row + tile_rows <= m else 1
-                            for column in range(
-                                0, min(columns, row + height + diagonal - first), tile_columns
-                            ):
-                                tile = (
-                                    modulus,
-                                    left + row * pitch + term * entry_bytes,
-                                    pitch,
-                                    panels + column * steps * group * entry_bytes,
-                                    steps,
-                                    safe_steps,
-                                    targets + 8 * row,
-                                    first + column,
-                                    columns - column,
-                                    accumulate + term,
-                                    ahead,
-                                )
-                                if height == tile_rows:
-                                    whole_tile(*tile)
-                                else:
-                                    single_row(*tile)
+                            height = tile_height(m - row)
+                            weights = height, modulus, left + row * pitch + term * entry_bytes, pitch
+                            needed = min(columns, row + height + diagonal - first)
+                            for j in range(0, needed, tile_columns):
+                                panel = panels + j * steps * group * entry_bytes, steps, safe_steps
+                                result = targets + 8 * row, first + j, columns - j, accumulate + term, ahead
+                                tile(*(weights + panel + result))
                             row += height
-                        term += depth
-                    first += width
                 left += m * pitch
         return 0
 
