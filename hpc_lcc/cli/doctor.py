@@ -1,7 +1,9 @@
 """`hpc-lcc doctor`: examine the installation and the launcher, and run a tiny job on them."""
 
+import platform
 import subprocess
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
@@ -12,7 +14,7 @@ from hpc_lcc.cli import findings
 from hpc_lcc.cli.findings import Broken, Finding
 from hpc_lcc.cli.options import workers_option
 from hpc_lcc.cli.status import BAD_INPUT, COMPUTATION_FAILURE
-from hpc_lcc.cli.terminal import format_seconds
+from hpc_lcc.cli.terminal import format_seconds, say
 from hpc_lcc.errors import ComputationFailure, InputError
 from hpc_lcc.runtime import launcher_rank, under_launcher
 from hpc_lcc.runtime.environment import whole_number
@@ -21,6 +23,8 @@ if TYPE_CHECKING:
     from hpc_lcc.cluster import Cluster
 
 _ROUND_SECONDS = 120
+_HEAD_START_SECONDS = 2
+"""How long a rank that has failed lets rank 0 speak first."""
 
 
 @click.command("doctor")
@@ -82,8 +86,11 @@ def _ending_at_failure() -> Iterator[None]:
         yield
     except Broken as broken:
         _show(broken.finding, "FAIL")
-        # Rank 0 speaks for all, and a launcher would end it as soon as another rank had failed.
-        sys.exit(0 if launcher_rank() else broken.status)
+        if rank := launcher_rank():
+            # Its stdout is dropped, yet the fault may be its host's alone. mpirun ends all ranks with it.
+            time.sleep(_HEAD_START_SECONDS)
+            say(f"rank {rank} on {platform.node()}: {broken.finding.subject}: {broken.finding.text}")
+        sys.exit(broken.status)
 
 
 def _start(cluster: "Cluster") -> dict[str, Any]:

@@ -1,4 +1,5 @@
 import os
+import platform
 import subprocess
 import sys
 from pathlib import Path
@@ -50,6 +51,16 @@ def test_a_mismatched_srun_is_named_with_its_remedy():
     status, verdicts, text = examine(*DOCTOR, SLURM_STEP_NUM_TASKS="4", SLURM_PROCID="0")
     assert (status, verdicts["ranks"], verdicts.get("tiny job")) == (2, "FAIL", None)
     assert "remedy: use `srun --mpi=pmix`" in text
+
+
+def test_another_rank_that_fails_says_where(hpc_lcc, monkeypatch):
+    monkeypatch.setattr(doctor, "_HEAD_START_SECONDS", 0)
+    monkeypatch.setattr(sys, "stdout", sys.stdout)  # The command replaces it on every rank but 0.
+    for name, value in {"PMI_SIZE": "4", "PMI_RANK": "2", "MPI4PY_LIBMPI": "/nowhere/libmpi.so"}.items():
+        monkeypatch.setenv(name, value)
+    status, stdout, stderr = hpc_lcc("doctor")
+    assert (status, stdout) == (2, "")
+    assert stderr.startswith(f"rank 2 on {platform.node()}: MPI library: cannot be loaded")
 
 
 def test_an_mpi_that_aborts_as_it_starts_is_explained():
