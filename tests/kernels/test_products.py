@@ -87,14 +87,16 @@ def test_empty_shapes(shape):
 @pytest.mark.parametrize(("m", "k", "n"), [(1, 300_000, 1), (9, 20_000, 9), (25, 4100, 9), (128, 1100, 128)])
 def test_long_sums_of_extreme_entries(primes, m, k, n):
     ring = Residues(primes)
-    # The largest plain and centred residues, and the largest sum of Karatsuba's limbs.
+    # The largest plain and centred residues, the largest sum of Karatsuba's limbs, and a residue whose
+    # quotient by p is no short binary fraction, so that a float sum's rounding errors pile up.
     entries = [
         lambda p: p - 1,
         lambda p: p // 2,
         lambda p: p // 2 + 1,
         lambda p: (p // 2 - 2047 & -4096) + 2047,
+        lambda p: p * 70710678118 // 10**11,
     ]
-    for i, j in [(0, 0), (1, 0), (2, 0), (1, 1), (1, 2), (3, 3)]:
+    for i, j in [(0, 0), (1, 0), (2, 0), (1, 1), (1, 2), (3, 3), (4, 0), (0, 4)]:
         left, right = entries[i], entries[j]
         product = ring.matmul(filled(primes, left, 1, m, k), filled(primes, right, 1, k, n))
         expected = filled(primes, lambda p, left=left, right=right: k * left(p) * right(p), 1, m, n)
