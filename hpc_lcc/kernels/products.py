@@ -14,11 +14,14 @@ from hpc_lcc.kernels.layout import ALL, is_contiguous, mirror, with_contiguous_r
 from hpc_lcc.kernels.methods import LIMB_BITS, method
 from hpc_lcc.kernels.moduli import Array, Moduli
 from hpc_lcc.kernels.threads import Pause, run_together, thread_count
-from hpc_lcc.kernels.tiles import multiply_dots, multiply_tiles
+from hpc_lcc.kernels.tiles import dot_rows, multiply_dots, multiply_tiles
 from hpc_lcc.kernels.wide import multiply_wide
 
 LARGE_SIDE = 128
 """From this size on, it pays to convert a matrix for BLAS or to small lanes."""
+
+_SMALL = 2**18
+"""A matrix with so few entries times a vector needs no blocks, pauses between them or threads."""
 
 
 def matmul(moduli: Moduli, a: Array, b: Array, pause: Pause, symmetric: bool = False) -> Array:
@@ -30,6 +33,11 @@ def matmul(moduli: Moduli, a: Array, b: Array, pause: Pause, symmetric: bool = F
     n = b.shape[3]
     if not batch * m * k * n:
         return np.zeros((lanes, batch, m, n), moduli.dtype)
+    if n == 1 and a.size <= _SMALL and is_contiguous(a):  # A quick round's whole work: it skips all planning.
+        c = np.empty((lanes, batch, m, 1), moduli.dtype)
+        pause()
+        dot_rows(moduli, b.swapaxes(2, 3), a, c.swapaxes(2, 3), False)
+        return c
     if n < m and (_is_thin(n, k) or (n < moduli.method.columns and not is_contiguous(a))):
         # The kernels run along the rows of the result, so these should be the long side.
         return with_contiguous_rows(matmul(moduli, b.swapaxes(2, 3), a.swapaxes(2, 3), pause).swapaxes(2, 3))

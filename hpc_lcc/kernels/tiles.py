@@ -118,19 +118,16 @@ def multiply_dots(moduli: Moduli, block: Block, pause: Pause) -> None:
     lanes, batch, m, k, n = block.shape
     slabs = cuts(k, 2**16)
     most_columns = WORK_BETWEEN_PAUSES // ((slabs[0].stop + 256) * (m + 4) * 4 * moduli.method.cost)
-    if len(slabs) == 1 and lanes * batch * (n + 3) <= most_columns:
-        return _dots(moduli, block, False, pause)
     for stack in stacks(lanes, batch, most_columns // (n + 3)):
         for terms in slabs:
             for columns in cuts(n, most_columns, 4):
-                _dots(moduli[stack[0]], block.part(stack, ALL, terms, columns), terms.start > 0, pause)
+                pause()
+                a, b, c, _ = block.part(stack, ALL, terms, columns)
+                dot_rows(moduli[stack[0]], a, b.swapaxes(2, 3), c, terms.start > 0)
 
 
-def _dots(moduli: Moduli, block: Block, accumulate: bool, pause: Pause) -> None:
-    pause()
-    a, b = (
-        with_contiguous_rows(block.a, _left_copy),
-        with_contiguous_rows(block.b.swapaxes(2, 3), _right_copy),
-    )
+def dot_rows(moduli: Moduli, a: Array, b: Array, c: Array, accumulate: bool) -> None:
+    """Set, or add to, `c` the product `a @ b.swapaxes(2, 3)`, in one call."""
+    a, b = with_contiguous_rows(a, _left_copy), with_contiguous_rows(b, _right_copy)
     dots = kernel("products.dots", moduli.method.name, moduli.itemsize)
-    dots(moduli.array, a, b, block.c, moduli.safe_steps, accumulate)
+    dots(moduli.array, a, b, c, moduli.safe_steps, accumulate)

@@ -84,7 +84,9 @@ def test_empty_shapes(shape):
 
 
 @each_prime_set
-@pytest.mark.parametrize(("m", "k", "n"), [(1, 300_000, 1), (9, 20_000, 9), (25, 4100, 9), (128, 1100, 128)])
+@pytest.mark.parametrize(
+    ("m", "k", "n"), [(1, 300_000, 1), (1, 80_000, 1), (9, 20_000, 9), (25, 4100, 9), (128, 1100, 128)]
+)
 def test_long_sums_of_extreme_entries(primes, m, k, n):
     ring = Residues(primes)
     # The largest plain and centred residues, the largest sum of Karatsuba's limbs, and a residue whose
