@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 Buffer = NDArray[np.uint8]
 
 ALIGNMENT = 64
+_SLAB_BYTES = 1 << 16
 _WORTH_KEEPING = 1 << 17
 _KEEP_SECONDS = 5.0
 
@@ -30,10 +31,16 @@ class Pool:
     """
 
     def __init__(self) -> None:
+        self._slab = aligned(0)
         self._free: list[tuple[float, Buffer]] = []
         self._returned: deque[Buffer] = deque()  # finalizers may run at any moment, and touch only this
 
     def take(self, size: int) -> Buffer:
+        if size < _SLAB_BYTES // 8:  # cutting it from a slab saves finding a cache line each time
+            if size > self._slab.size:
+                self._slab = aligned(_SLAB_BYTES)
+            buffer, self._slab = self._slab[:size], self._slab[size + -size % ALIGNMENT :]
+            return buffer
         if size < _WORTH_KEEPING:
             return aligned(size)
         block = self._block(size)

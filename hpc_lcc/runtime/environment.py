@@ -100,4 +100,4 @@ def startup_seconds(ranks: int) -> int:
 
 def chunk_bytes() -> int:
     """The most that one MPI call carries. Byte counts from 2^31 overflow in Open MPI."""
-    return min(setting("HPC_LCC_CHUNK_BYTES", 1 << 26), 1 << 30)
+    return min(setting("HPC_LCC_CHUNK_BYTES", 1 << 24), 1 << 30)

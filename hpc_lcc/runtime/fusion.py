@@ -67,12 +67,12 @@ class Fusion:
     def _admit(self, message: Message, size: int) -> Buffer | None:
         if message.source == MASTER:
             return self._pool.take(size)
-        if message.kind is not Kind.REPLY or message.job not in self._jobs:
-            return None
-        if size != self._jobs[message.job][0].reply_bytes(message.source):
+        job = self._jobs.get(message.job)
+        if message.kind is not Kind.REPLY or not job or size != job[0].reply_bytes(message.source):
             message.kind = Kind.GARBAGE
             return None
-        return self._pool.take(size) if message.round >= self._latest + (self._round is None) else None
+        is_late = message.round < self._latest or (message.round == self._latest and not self._round)
+        return None if is_late else self._pool.take(size)
 
     def _obey(self, message: Message) -> None:
         current = self._round if self._round and self._round.number == message.round else None
@@ -142,8 +142,7 @@ class Fusion:
             self._finish()
 
     def _finish(self, decoded: Decoded | None = None, error: Exception | None = None) -> None:
-        current, self._round = self._round, None
-        if current is None:
+        if (current := self._round) is None:
             return
         verdict = current.verdict
         verdict.finished, verdict.error = monotonic() - current.started, error
@@ -155,5 +154,6 @@ class Fusion:
         verdict.decoded = decoded
         payload = as_payload(pickle.dumps(verdict, pickle.HIGHEST_PROTOCOL))
         self.post.send(MASTER, Message(Kind.VERDICT, current.job, current.number, payload))
+        self._round = None  # only now: if the above fails, the master must still be told
         if current.job in self._jobs:
             self._jobs[current.job][1].start()  # lets go of the replies

@@ -43,7 +43,7 @@ def _answer_calls(channel: Channel, roster: Roster) -> None:
 
 def main(address: str) -> None:
     if launcher_rank() != MASTER:
-        serve(join())
+        serve(join(), supervised=True)
     try:
         channel = Channel.connect(address)
     except OSError:

@@ -76,8 +76,8 @@ def _check_room(ranks: int) -> None:
     most = allocated_hosts() * psutil.virtual_memory().available // _RANK_BYTES
     if ranks > most:
         raise InputError(
-            f"{ranks - SERVICE_RANKS} workers need about {ranks * _RANK_BYTES / 2**30:,.1f} GB before any data, "
-            f"which is more than is free; use --workers {max(most // 2, 1)} or fewer, or `hpc-lcc simulate`"
+            f"{ranks - SERVICE_RANKS} workers need about {ranks * _RANK_BYTES / 2**30:,.1f} GB before "
+            f"any data, more than is free; use --workers {max(most // 2, 1)} or fewer, or `hpc-lcc simulate`"
         )
 
 
@@ -88,10 +88,11 @@ def _rank_environment(ranks: int, variables: dict[str, str]) -> dict[str, str]:
     return variables | environment | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
 
 
-def _stop(supervisor: subprocess.Popen[bytes], owner: int) -> None:
+def _stop(supervisor: subprocess.Popen[bytes], folder: str, owner: int) -> None:
     if os.getpid() == owner:
         supervisor.terminate()
         supervisor.wait()
+        shutil.rmtree(folder, ignore_errors=True)  # in case it was stopped before it could
 
 
 class Launch:
@@ -124,7 +125,7 @@ class Launch:
             shutil.rmtree(folder)
             raise
         self._local_ranks, self._present, self._changed = ranks * one_host, 0, 0.0
-        self._stop = weakref.finalize(self, _stop, self._supervisor, os.getpid())
+        self._stop = weakref.finalize(self, _stop, self._supervisor, folder, os.getpid())
 
     def has_failed(self) -> bool:
         """Whether the start is hopeless. A fault-tolerant mpiexec is silent about a rank that died early."""

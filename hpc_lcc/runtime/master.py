@@ -185,7 +185,7 @@ class Master:
 
     def _news(self, deadline: float) -> Iterator[Message]:
         """Messages as they come, until the deadline."""
-        while monotonic() < deadline and (self.post.inbox or self.post.wait(deadline)):
+        while monotonic() < deadline and self.post.wait(deadline):
             yield self._read()
 
     def _await_readiness(self, job: Job, started: float, timeout: float | None) -> None:

@@ -11,7 +11,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from hpc_lcc.runtime.buffers import ALIGNMENT, Buffer, aligned
+from hpc_lcc.runtime.buffers import ALIGNMENT, Buffer, Pool
 
 MASTER = 0
 HEAD, BODY = 1, 2
@@ -95,9 +95,9 @@ class Assembler:
     Call `place` for the buffer that receives a piece, and `land` when it has.
     """
 
-    def __init__(self, source: int, admit: Admit, waste: Buffer) -> None:
+    def __init__(self, source: int, pool: Pool, admit: Admit, waste: Buffer) -> None:
         """`waste` can hold any piece, and takes those that are not wanted."""
-        self._source, self._admit, self._waste = source, admit, waste
+        self._source, self._pool, self._admit, self._waste = source, pool, admit, waste
         self._message: Message | None = None
         self._size = self._filled = 0
         self._tag: int | None = None
@@ -106,7 +106,7 @@ class Assembler:
     def place(self, tag: int, count: int) -> Buffer:
         message = self._message
         if tag == HEAD and HEADER.size <= count <= LARGEST_HEAD:
-            self._tag, self._piece = HEAD, aligned(count)
+            self._tag, self._piece = HEAD, self._pool.take(count)
         elif tag == BODY and message and count <= self._size - self._filled:
             target = self._waste if message.payload is None else message.payload[self._filled :]
             self._tag, self._piece = BODY, target[:count]
@@ -132,7 +132,7 @@ class Assembler:
         return Message(Kind.GARBAGE, source=self._source)
 
     def _open(self, piece: Buffer) -> Message | None:
-        kind, act, job, number, size, seconds = HEADER.unpack_from(piece.data)
+        kind, act, job, number, size, seconds = HEADER.unpack_from(piece)  # type: ignore[arg-type]
         inline = piece.size - HEADER.size
         if kind not in _SENT_KINDS or inline not in (0, size):
             return self.garbage()

@@ -13,7 +13,7 @@ from time import monotonic
 from typing import Any
 
 from hpc_lcc.runtime.buffers import Pool, aligned
-from hpc_lcc.runtime.environment import chunk_bytes
+from hpc_lcc.runtime.doorbell import DOZE_SECONDS
 from hpc_lcc.runtime.messages import BODY, HEADER, LARGEST_HEAD, Admit, Assembler, Kind, Message, pieces
 from hpc_lcc.runtime.roster import Roster
 
@@ -41,7 +41,7 @@ class Post:
 
     def __init__(self, roster: Roster, pool: Pool, admit: Admit) -> None:
         self._roster, self._world, self._pool, self._admit = roster, roster.world, pool, admit
-        self._chunk = chunk_bytes()
+        self._chunk = roster.chunk
         self._waste = aligned(max(self._chunk, LARGEST_HEAD))  # reserved now, for when memory has run out
         self._links: dict[int, _Link] = {}
         self._busy: set[int] = set()  # peers with something unfinished in either direction
@@ -95,10 +95,11 @@ class Post:
 
     def wait(self, deadline: float = math.inf) -> bool:
         """Wait until the inbox holds a message (True), or until `deadline` on the monotonic clock."""
-        while not self.poll():
+        while not self.inbox:
             if (remaining := deadline - monotonic()) <= 0:
-                return False
-            self.rest(remaining)
+                return self.poll()
+            self.rest(remaining)  # a ring that came earlier ends this at once
+            self.poll()
         return True
 
     def rest(self, limit: float = math.inf, also: Sequence[socket.socket] = ()) -> None:
@@ -109,7 +110,7 @@ class Post:
         if self._remote:  # nobody will ring
             nap = min(quiet / 4, 1e-3 if quiet < 5 else 1e-2)
         else:
-            nap = min(max(quiet, 5e-3), _ROLL_CALL_SECONDS)
+            nap = DOZE_SECONDS if quiet < 1 else _ROLL_CALL_SECONDS
         for peer in self._busy:
             link, rope = self._links[peer], self._roster.ropes.get(peer)
             nap = min(nap, max((now - link.moved) / 2, 2e-4 if link.queue else 2e-3))
@@ -133,7 +134,7 @@ class Post:
 
     def _link(self, peer: int) -> _Link:
         if peer not in self._links:
-            self._links[peer] = _Link(Assembler(peer, self._admit, self._waste))
+            self._links[peer] = _Link(Assembler(peer, self._pool, self._admit, self._waste))
         return self._links[peer]
 
     def _bury(self, peer: int) -> None:
@@ -148,7 +149,7 @@ class Post:
     def _advance(self, peer: int, link: _Link) -> None:
         try:
             if link.matched or link.receive is not None:
-                self._pull(link)
+                self._pull(peer, link)
             if link.queue or link.sends:
                 self._push(peer, link)
         except self._world.Error:
@@ -183,7 +184,7 @@ class Post:
         if sent and (rope := self._roster.ropes.get(peer)):
             rope.ring()
 
-    def _pull(self, link: _Link) -> None:
+    def _pull(self, peer: int, link: _Link) -> None:
         while True:
             if link.receive is not None:
                 if not link.receive.Test():
@@ -191,6 +192,8 @@ class Post:
                 link.receive = None
                 if message := link.assembler.land():
                     self.inbox.append(message)
+                elif not link.matched and (rope := self._roster.ropes.get(peer)):
+                    rope.ring()  # the rest of the message may be waiting for this credit
             if not link.matched:
                 return
             tag, count, handle = link.matched.popleft()

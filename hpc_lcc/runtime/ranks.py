@@ -7,6 +7,7 @@ import signal
 import sys
 import threading
 import traceback
+from contextlib import suppress
 from typing import NoReturn
 
 from hpc_lcc.errors import InputError
@@ -60,7 +61,7 @@ def join() -> Roster:
         watchdog.cancel()
 
 
-def serve(roster: Roster) -> NoReturn:
+def serve(roster: Roster, supervised: bool = False) -> NoReturn:
     """Be a worker or fusion until the master is done."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the master decides
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
@@ -70,8 +71,13 @@ def serve(roster: Roster) -> NoReturn:
 
         use_threads(roster.threads)
         role = Fusion(roster) if roster.world.rank == roster.fusion else Worker(roster)
+        if roster.crowded and hasattr(os, "SCHED_BATCH"):
+            with suppress(OSError):  # a rank that is woken then lets the master finish sending
+                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
         gc.freeze()
         if not role.serve():
+            if isinstance(role, Fusion) and not supervised:  # nobody else is left to say it
+                print("hpc-lcc: the master (rank 0) has died", file=sys.stderr)
             leave(3)
         # Finalize waits for every rank, so the master says STOP again once all have agreed to it.
         role.post.send(MASTER, Message(Kind.STOPPED))

@@ -9,13 +9,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hpc_lcc.runtime.doorbell import NAME_BYTES, Doorbell, Rope
-from hpc_lcc.runtime.environment import unlink_shared_memory, usable_cores, whole_number
+from hpc_lcc.runtime.environment import chunk_bytes, unlink_shared_memory, usable_cores, whole_number
 from hpc_lcc.runtime.messages import MASTER
 from hpc_lcc.runtime.mpi import World
 
 _MAX_CORES = 2048
 _RECORD = np.dtype(
-    [("host", "S64"), ("bell", f"S{NAME_BYTES}"), ("pid", "<u4"), ("cores", np.uint8, _MAX_CORES // 8)]
+    [
+        ("host", "S64"),
+        ("bell", f"S{NAME_BYTES}"),
+        ("pid", "<u4"),
+        ("chunk", "<u4"),
+        ("cores", np.uint8, _MAX_CORES // 8),
+    ]
 )
 _BLAS_VARIABLES = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "BLIS_NUM_THREADS", "OMP_NUM_THREADS")
 
@@ -56,8 +62,10 @@ class Roster:
 
         flags = np.zeros(_MAX_CORES, np.uint8)
         flags[[core % _MAX_CORES for core in usable_cores()]] = 1
-        mine = np.array((socket.gethostname().encode(), bell.name, os.getpid(), np.packbits(flags)), _RECORD)
+        host = socket.gethostname().encode()
+        mine = np.array((host, bell.name, os.getpid(), chunk_bytes(), np.packbits(flags)), _RECORD)
         self._records = world.gather(mine)
+        self.chunk = int(self._records["chunk"][MASTER])  # a launcher may not pass variables to other hosts
         here = self._records["host"] == mine["host"]
         owned = owned_cores(flags, np.unpackbits(self._records["cores"][here], axis=1))
         self.threads, self.crowded = choose_threads(owned), owned < 1

@@ -18,7 +18,7 @@ from hpc_lcc.runtime.messages import INLINE_BYTES, MASTER, NOTHING, Kind, Messag
 from hpc_lcc.runtime.post import Post
 from hpc_lcc.runtime.roster import Roster
 
-_LOOK_UP_SECONDS = 1e-3
+_LOOK_UP_SECONDS = 2e-3
 
 
 class _Overtaken(BaseException):
@@ -47,7 +47,8 @@ class Worker:
             message = self.post.inbox.popleft()
             if message.source != MASTER:
                 continue
-            self.post.withdraw(self._roster.fusion, lambda reply: True)
+            if self.post.waiting(self._roster.fusion):
+                self.post.withdraw(self._roster.fusion, lambda reply: True)
             match message.kind:
                 case Kind.ROUND:
                     self._answer(message)

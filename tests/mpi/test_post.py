@@ -34,9 +34,9 @@ def meet(post):
         post.rest(1e-3)
 
 
-@pytest.mark.parametrize("chunk", [1000, 1 << 26])
-def test_messages_of_all_sizes_arrive_whole_and_in_order(roster, monkeypatch, chunk):
-    monkeypatch.setenv("HPC_LCC_CHUNK_BYTES", str(chunk))
+@pytest.mark.parametrize("chunk", [1000, 1 << 24])
+def test_messages_of_all_sizes_arrive_whole_and_in_order(roster, chunk):
+    roster.chunk = chunk
     post, rank, sizes = (
         open_post(roster),
         roster.world.rank,

@@ -3,12 +3,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hpc_lcc.runtime.buffers import aligned
+from hpc_lcc.runtime.buffers import Pool, aligned
 from hpc_lcc.runtime.messages import BODY, HEAD, HEADER, Assembler, Kind, Message, as_payload, pieces
 
 
 def receive(stream, admit=lambda message, size: aligned(size) if size < 10**6 else None):
-    assembler, messages = Assembler(7, admit, aligned(1000)), []
+    assembler, messages = Assembler(7, Pool(), admit, aligned(1000)), []
     for tag, data, *_ in stream:
         assembler.place(tag, len(data))[:] = as_payload(bytes(data))
         messages.append(assembler.land())
