@@ -2,11 +2,12 @@
 
 The runtime knows nothing of codes. To it a share or a reply is a buffer, which the engine fills or reads.
 
-    session       what callers see, and how it is opened
-    master, worker, fusion      the three roles; `jobs` and `outcome` are the master's bookkeeping
-    messages, post, doorbell, buffers, mpi      how messages travel
-    launcher, supervisor, channel, remote       ranks started from a plain process
-    ranks         how a rank starts, and how the job ends
+    session, attached, remote                what callers see, under a launcher and in a plain process
+    master, worker, fusion                   the three roles
+    jobs, readiness, outcome, faults         the master's bookkeeping
+    messages, post, doorbell, buffers, mpi   how messages travel
+    environment, ranks, roster               how a rank starts and ends
+    launcher, supervisor, launched, channel  ranks started from a plain process
 """
 
 from hpc_lcc.runtime.environment import default_workers, launcher_rank, under_launcher

@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+import zipfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -82,12 +83,11 @@ class Job:
         try:
             with tempfile.TemporaryDirectory(dir=folder) as staging:
                 for worker, task in self.tasks.items():
-                    arrays: dict[str, Any] = unpack_share(task, "query", queries[worker])
+                    arrays = unpack_share(task, "query", queries[worker])
                     if worker in self._resident:
                         arrays = unpack_share(task, "resident", self._resident[worker]) | arrays
                     path = Path(staging, f"worker-{worker}.npz")
-                    path.touch(0o600)
-                    np.savez(path, **arrays)
+                    _write_archive(path, arrays)
                     os.replace(path, folder / path.name)
         except OSError as error:
             raise InputError(f"cannot dump the shares in {folder}: {error.strerror}") from None
@@ -97,3 +97,12 @@ class Job:
 
     def _send(self, worker: int, kind: Kind, payload: Buffer) -> None:
         self._post.send(worker, Message(kind, self.number, payload=payload))
+
+
+def _write_archive(path: Path, arrays: Mapping[str, Any]) -> None:
+    """`np.savez` would take an argument that the user named `file` for its own."""
+    path.touch(0o600)
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, array, allow_pickle=False)

@@ -15,6 +15,7 @@ from hpc_lcc.runtime.roster import Roster, use_threads
 
 
 def _answer_calls(channel: Channel, roster: Roster) -> None:
+    from hpc_lcc.runtime.fusion import public_error
     from hpc_lcc.runtime.master import Master
 
     use_threads(roster.threads)
@@ -22,14 +23,12 @@ def _answer_calls(channel: Channel, roster: Roster) -> None:
     gc.freeze()
 
     def call(method: str, subject: Any, keywords: dict[str, Any]) -> Any:
-        if "inputs" in keywords:
-            keywords["inputs"] = {
-                key: channel.inputs.unpack(item) for key, item in keywords["inputs"].items()
-            }
         try:
+            if inputs := keywords.get("inputs"):
+                keywords["inputs"] = {key: channel.inputs.unpack(item) for key, item in inputs.items()}
             answer = getattr(master, method)(subject, **keywords)
-        except (InputError, ComputationFailure) as error:
-            return error
+        except Exception as error:
+            return public_error(error, "the master")
         if method == "round" and channel.results.holds(value := answer.decoded.value):
             answer.decoded = answer.decoded._replace(value=Parcel(0, value.shape, value.dtype))
         return answer

@@ -81,6 +81,20 @@ def _check_room(ranks: int) -> None:
         )
 
 
+def _check_place() -> None:
+    """Rank 0 runs on an allocation's first node, and must share its host with the caller."""
+    nodes = os.environ.get("SLURM_JOB_NODELIST")
+    if nodes and "SLURMD_NODENAME" not in os.environ and shutil.which("scontrol"):
+        names = subprocess.run(
+            ["scontrol", "show", "hostnames", nodes], capture_output=True, text=True
+        ).stdout
+        if names and names.split()[0].partition(".")[0] != socket.gethostname().partition(".")[0]:
+            raise InputError(
+                "this shell is not on the allocation's first node; "
+                "use sbatch, or put `srun --mpi=pmix` in front"
+            )
+
+
 def _rank_environment(ranks: int, variables: dict[str, str]) -> dict[str, str]:
     environment = {name: value for name, value in os.environ.items() if not name.startswith(_INHERITED)}
     if allocated_hosts() == 1 and ranks >= len(usable_cores()):
@@ -99,6 +113,7 @@ class Launch:
     """Ranks that are starting or running. Rank 0 calls at `listener`. `stop()` returns when all are gone."""
 
     def __init__(self, ranks: int) -> None:
+        _check_place()
         _check_room(ranks)
         mpiexec, one_host = find_mpiexec(), allocated_hosts() == 1
         version = subprocess.run([mpiexec, "--version"], capture_output=True, text=True).stdout

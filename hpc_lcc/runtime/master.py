@@ -24,6 +24,7 @@ from hpc_lcc.runtime.jobs import Inputs, Job
 from hpc_lcc.runtime.messages import INLINE_BYTES, NOTHING, Kind, Message, as_payload
 from hpc_lcc.runtime.outcome import Attendance, Outcome, Verdict, phases
 from hpc_lcc.runtime.post import Post
+from hpc_lcc.runtime.readiness import Readiness
 from hpc_lcc.runtime.roster import Roster
 from hpc_lcc.runtime.session import ClusterLost
 
@@ -53,10 +54,8 @@ class Master:
             job = Job(next(self._stamps), plan, self.post, self._pool)
         self._jobs[job.number] = job
         with self._errors_made_public(spoils=job.number):
-            started = monotonic()
-            self.post.send(
-                self._fusion, Message(Kind.JOB, job.number, payload=as_payload(pickle.dumps(plan)))
-            )
+            started, pickled = monotonic(), as_payload(pickle.dumps(plan))
+            self.post.send(self._fusion, Message(Kind.JOB, job.number, payload=pickled))
             job.upload(inputs)
             self._await_readiness(job, started, timeout)
         return job.number
@@ -80,10 +79,8 @@ class Master:
             with self._errors_made_public():
                 self.post.send(self._fusion, Message(Kind.ROUND, number, stamp, seconds=started))
                 # With a timeout, a worker that was told never to answer is waited for like any other.
-                mute = [
-                    w for w, orders in attendance.orders.items() if orders.delay == math.inf and not timeout
-                ]
-                self._report_lost(stamp, [*self.post.dead, *mute])
+                mute = [w for w, orders in attendance.orders.items() if orders.delay == math.inf]
+                self._report_lost(stamp, [*self.post.dead, *(() if timeout else mute)])
                 for worker, share in job.encode("query", inputs, everyone=dump_shares is not None):
                     if worker not in self.post.dead:
                         orders = attendance.orders.get(worker, _NO_ORDERS)
@@ -100,7 +97,8 @@ class Master:
             self._call_off(stamp, attendance, answered)
         self._await_injected(stamp, attendance)
         if dump_shares:
-            job.dump(shares, dump_shares)
+            with self._errors_made_public():
+                job.dump(shares, dump_shares)
         if verdict.error:
             raise verdict.error
         if verdict.decoded is None:
@@ -190,43 +188,25 @@ class Master:
 
     def _await_readiness(self, job: Job, started: float, timeout: float | None) -> None:
         """Wait until a round could succeed, so that it does not pay for anybody's warm-up."""
-        attendance, ready = Attendance(self._roster.hosts, self.post.dead), set[int]()
+        readiness = Readiness(job.plan, Attendance(self._roster.hosts, self.post.dead))
         prompt = set(job.tasks) - self._unready
         self._unready |= prompt
-        groups = [(set(group.workers), group.needed + job.plan.adversaries) for group in job.plan.code.groups]
-
-        def hear(deadline: float) -> bool:
-            message = next(self._news(deadline), None)
-            if message and message.job == job.number and not message.round:
-                if message.source == self._fusion and message.data.size:
-                    raise pickle.loads(message.data.data)
-                if message.kind is Kind.READY:
-                    ready.add(message.source)
-                elif message.kind is Kind.FAILED:
-                    attendance.failed[message.source] = self._errors[message.source]
-            return message is not None
-
-        while groups or self._fusion not in ready:
-            if groups:
-                members, needed = groups[-1]
-                if len(members & ready) >= needed:
-                    groups.pop()
-                    continue
-                if len(able := members - self.post.dead - attendance.failed.keys()) < needed:
-                    absences = attendance.absences(job.tasks.keys() - (members - able))
-                    raise ComputationFailure(
-                        f"the job needs {needed} workers, but has {len(able)}: {absences}"
-                    )
-            if not hear(started + (timeout or math.inf)):
-                absences = attendance.absences(ready) if groups else "fusion did not answer"
-                raise ComputationFailure(
-                    f"the job did not start within the timeout of {timeout:g} s: {absences}"
-                )
+        news = self._news(started + (timeout or math.inf))
+        while not readiness.suffices():
+            if (message := next(news, None)) is None:
+                raise readiness.timed_out(timeout)
+            if message.job != job.number or message.round:
+                continue
+            if message.source == self._fusion and message.data.size:
+                raise pickle.loads(message.data.data)
+            if message.kind is Kind.READY:
+                readiness.ready.add(message.source)
+            elif message.kind is Kind.FAILED:
+                readiness.attendance.failed[message.source] = self._errors[message.source]
         # Healthy spares are usually a moment behind. One that missed the last job too is not waited for.
         now = monotonic()
-        while prompt & self._unready - self.post.dead and hear(
-            now + min((now - started) / 2, _PATIENCE_SECONDS)
-        ):
+        news = self._news(now + min((now - started) / 2, _PATIENCE_SECONDS))
+        while (prompt & self._unready) - self.post.dead and next(news, None):
             pass
 
     def _await_verdict(self, stamp: int, attendance: Attendance, deadline: float) -> Verdict:

@@ -40,7 +40,7 @@ TRICKS = {
     "orders to fusion": (lambda r, first: [changed(r, kind=Kind.STOP), changed(r, kind=Kind.JOB)], "wrong"),
     "lie, then truth": (lambda r, first: [*one_entry_off(r, first), r], "wrong"),
     "raw bytes": (lambda r, first: [(HEAD, b"?" * 100), (BODY, b"?"), (77, b"")], "wrong"),
-    "stops halfway": (lambda r, first: [piece[:2] for piece in pieces(r, 100)][:2], "late"),
+    "stops halfway": (lambda r, first: [piece[:2] for piece in pieces(r, 10)][:2], "late"),
     "endless size": (lambda r, first: [(HEAD, HEADER.pack(Kind.REPLY, 0, r.job, r.round, 2**63, 0))], "late"),
 }
 

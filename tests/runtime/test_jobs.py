@@ -76,6 +76,11 @@ def test_dumped_shares_are_private_complete_and_up_to_date(cluster, tmp_path):
         assert not any(np.array_equal(share, secret % prime) for share in shares)
 
 
+def test_any_argument_name_can_be_dumped(cluster, tmp_path):
+    cluster.run(lambda file, allow_pickle: file + allow_pickle, X, X, dump_shares=tmp_path)
+    assert sorted(np.load(tmp_path / "worker-1.npz")) == ["allow_pickle", "file"]
+
+
 def test_a_dump_folder_that_cannot_be_made_is_refused(cluster, tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(lcc.InputError, match="cannot dump"):

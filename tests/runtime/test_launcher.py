@@ -59,6 +59,15 @@ def test_more_ranks_than_fit_in_memory_are_refused_before_any_starts(monkeypatch
         pass
 
 
+def test_a_shell_outside_its_allocation_is_refused(monkeypatch, tmp_path):
+    program(tmp_path / "scontrol", "#!/bin/sh\necho far-away-1; echo far-away-2\n")
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("SLURM_JOB_NODELIST", "far-away-[1-2]")
+    monkeypatch.delenv("SLURMD_NODENAME", raising=False)
+    with pytest.raises(lcc.InputError, match="use sbatch"), lcc.Cluster(workers=1):
+        pass
+
+
 def test_a_launcher_that_fails_is_quoted(monkeypatch, tmp_path):
     monkeypatch.setenv("HPC_LCC_MPIEXEC", program(tmp_path / "mpiexec", "#!/bin/sh\necho no slots >&2\n"))
     with pytest.raises(lcc.ComputationFailure, match=r"could start\s+no slots"), lcc.Cluster(workers=1):
