@@ -18,6 +18,7 @@ from hpc_lcc.studies.figures import plot, style
 from hpc_lcc.studies.figures.outcomes import Outcome, study_outcomes
 from hpc_lcc.studies.figures.scaling import scaling_figures
 from hpc_lcc.studies.runner import open_study, run_study
+from hpc_lcc.timing.costs import forget_costs
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -109,6 +110,7 @@ def main() -> None:
     parser.add_argument("--keep", type=Path, help="a folder for the results; they are resumed if it has some")
     parser.add_argument("--figures", type=Path, default=ROOT / "docs" / "figures")
     arguments = parser.parse_args()
+    forget_costs()
     with tempfile.TemporaryDirectory() as scratch:
         work = arguments.keep or Path(scratch)
         published, agreement = run("published-study", work), run("agreement", work)

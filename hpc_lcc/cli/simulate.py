@@ -37,6 +37,7 @@ _MAX_TRIALS = 1_000_000
 @click.option("--latency", metavar="SECONDS", help="A network's time for one message. Default: no network.")
 @click.option("--bandwidth", metavar="BYTES", help="A network link's bytes a second, such as 12.5e9.")
 @click.option("--resident", is_flag=True, help="All inputs but the last are already on the workers.")
+@click.option("--remeasure", is_flag=True, help="Time this machine's kernels again, best while it is idle.")
 @json_option
 def command(
     function: str,
@@ -44,6 +45,7 @@ def command(
     workers: int | None,
     trials: int,
     resident: bool,
+    remeasure: bool,
     as_json: bool,
     **typed: Any,
 ) -> None:
@@ -71,6 +73,7 @@ def command(
     from hpc_lcc.runtime import default_workers
     from hpc_lcc.studies.jobs import with_query
     from hpc_lcc.timing.compare import options_to_simulate
+    from hpc_lcc.timing.costs import forget_costs
     from hpc_lcc.timing.delays import parse_delay
     from hpc_lcc.timing.machine import Machine, default_cores
     from hpc_lcc.timing.simulation import SPECULATIVE, simulate
@@ -81,6 +84,8 @@ def command(
     machine = Machine(
         typed.pop("cores") or default_cores(workers), typed.pop("latency"), typed.pop("bandwidth")
     )
+    if remeasure:
+        forget_costs()
     f, values = load_job(function, inputs, shapes=True, each=typed["each"])
     values = with_query(values) if resident else values
     plan = make_plan(

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hpc_lcc.kernels.cache import cached
+from hpc_lcc.kernels.cache import cache_directory, cached
 from hpc_lcc.kernels.cpu import kernel_path
 from hpc_lcc.planning.task import Arithmetic
 
@@ -38,10 +38,15 @@ class Costs:
     """From residues to Python's integers."""
     copy: float
     """One byte, from one rank to another."""
-    message: float
-    """What a message costs each end, whatever its size."""
+    wake: float
+    """Waking a rank that sleeps."""
     call: float
-    """One step of a round on next to no data, in all lanes."""
+    """One step of a round on next to no data, in all lanes: the interpreter's time."""
+
+    @property
+    def message(self) -> float:
+        """What a message costs each end, whatever its size. Both ends together run about one step."""
+        return (self.wake + self.call) / 2
 
 
 class Product(NamedTuple):
@@ -74,14 +79,27 @@ def _coarse(length: int, most: int) -> int:
     return round(length / unit) * unit
 
 
-@functools.cache
 def costs_for(arithmetic: Arithmetic) -> Costs:
-    return Costs(**_measured("measure_costs", arithmetic))
+    """Plans that have a cost in common get one measurement of it, so that noise cannot favour either."""
+    kernels = _measured("measure_kernels", _one_lane(arithmetic))
+    return Costs(**_measured("measure_host"), **kernels, **_measured("measure_conversions", arithmetic))
 
 
 def multiply_add_seconds(arithmetic: Arithmetic, product: Product) -> float:
     """In one lane."""
-    return _measured("measure_product", arithmetic._replace(primes=arithmetic.primes[:1]), product.typical())
+    return _measured("measure_product", _one_lane(arithmetic), product.typical())
+
+
+def _one_lane(arithmetic: Arithmetic) -> Arithmetic:
+    return arithmetic._replace(primes=arithmetic.primes[:1])
+
+
+def forget_costs() -> None:
+    """Have every cost measured again: those taken on a busy machine are too high."""
+    folder = cache_directory()
+    for path in folder.glob("cost-*") if folder else ():
+        path.unlink(missing_ok=True)
+    _measured.cache_clear()
 
 
 @functools.cache
@@ -89,9 +107,12 @@ def _measured(probe: str, *arguments: object) -> Any:
     """What a function of `probes` returns, from the kernels' cache if it is there."""
 
     def run() -> bytes:
+        from threadpoolctl import threadpool_limits
+
         from hpc_lcc.timing import probes  # loads the kernels
 
-        return json.dumps(getattr(probes, probe)(*arguments)).encode()
+        with threadpool_limits(1):
+            return json.dumps(getattr(probes, probe)(*arguments)).encode()
 
     key = hashlib.sha256(repr((_conditions(), probe, arguments)).encode()).hexdigest()
     return json.loads(cached(f"cost-{key[:24]}", run))

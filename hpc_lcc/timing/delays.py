@@ -66,6 +66,7 @@ _MODELS: dict[str, tuple[Callable[..., Seconds], tuple[str, ...]]] = {
 }
 _DEFAULT_WORK = "1e9"
 _LONGEST_SECONDS = 1e6
+_NEVER_SECONDS = 1e15  # a heavy tail reaches any float, and a sum of such times would overflow
 # A path may hold any character, so a replay takes all the rest of the text.
 _REPLAY = re.compile(r"(?:^|\+)\s*replay:")
 
@@ -92,7 +93,7 @@ class DelayModel:
         for index, term in enumerate(self.terms):
             stream = np.random.SeedSequence(seed, spawn_key=(round_index, attempt, index))
             delays += term(np.random.default_rng(stream), work)
-        return delays
+        return np.where(delays < _NEVER_SECONDS, delays, np.inf)
 
 
 def task_work(plan: Plan) -> Seconds:

@@ -1,9 +1,10 @@
 """Times the real kernels, on made-up data and one thread.
 
-Each probe takes the best of a few runs in processor time, which other programs hardly disturb.
+Each probe takes the median of a few runs in processor time, which other programs disturb least.
 """
 
 import socket
+import statistics
 import threading
 import time
 from collections.abc import Callable
@@ -11,7 +12,6 @@ from fractions import Fraction
 from functools import partial
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from hpc_lcc.codes.polynomials import lagrange_basis, points
 from hpc_lcc.engine.rings import ring_of
@@ -22,15 +22,9 @@ from hpc_lcc.timing.costs import Product
 
 _RUNS = 5
 _PATIENCE_SECONDS = 0.03
-_ENTRIES = 2**19
+_ENTRIES = 2**21
+"""Enough to leave a core's own cache, as real shares do."""
 _EXCHANGES = 100
-
-
-def measure_costs(arithmetic: Arithmetic) -> dict[str, float]:
-    """The fields of `Costs`."""
-    lane = ring_of(arithmetic._replace(primes=arithmetic.primes[:1]))
-    with threadpool_limits(1):
-        return _kernels(lane, arithmetic) | _conversions(ring_of(arithmetic)) | _messages()
 
 
 def measure_product(arithmetic: Arithmetic, product: Product) -> float:
@@ -42,51 +36,53 @@ def measure_product(arithmetic: Arithmetic, product: Product) -> float:
         else _filled(ring, batch, rows, inner)
     )
     work = partial(ring.gram, a) if is_gram else partial(ring.matmul, a, _filled(ring, batch, inner, columns))
-    with threadpool_limits(1):
-        return _seconds(work) / (batch * rows * inner * columns)
+    return _seconds(work) / (batch * rows * inner * columns)
 
 
 def _seconds(work: Callable[[], object]) -> float:
+    work()
     times: list[float] = []
-    while len(times) < 2 or (len(times) < _RUNS and sum(times) < _PATIENCE_SECONDS):
+    while len(times) < _RUNS and sum(times) < _PATIENCE_SECONDS:
         started = time.process_time()
         work()
         times.append(time.process_time() - started)
-    return min(times)
+    return statistics.median(times)
 
 
 def _filled(ring: Ring, *shape: int) -> Array:
     return ring.lift(np.random.default_rng(0).integers(-(2**15), 2**15, shape, np.int16))
 
 
-def _kernels(lane: Ring, arithmetic: Arithmetic) -> dict[str, float]:
+def measure_kernels(arithmetic: Arithmetic) -> dict[str, float]:
+    """For an arithmetic of one lane."""
+    lane = ring_of(arithmetic)
+
     def mixing(sources: int, targets: int) -> float:
         """For each entry of a target."""
         rows = _filled(lane, sources + targets, _ENTRIES // targets).swapaxes(0, 1)
         mix = lane.mixer(_filled(lane, targets, sources))
         return _seconds(partial(mix, list(rows[:sources]), list(rows[sources:]))) / _ENTRIES
 
-    def weights(count: int) -> float:
-        nodes = points(arithmetic.field, count + 1)
-        with np.errstate(all="ignore"):
-            return _seconds(partial(lagrange_basis, lane, nodes[1:], nodes[:1]))
-
     row, wide, vector = _filled(lane, _ENTRIES), _filled(lane, 1, 2048, 2048), _filled(lane, 1, 2048, 1)
-    table = np.ones((512, 1024), np.int8)
     few, many = mixing(4, 4), mixing(32, 32)
     mix = max(many - few, many / 4) / 28
     return {
         "entrywise": _seconds(partial(lane.multiply, row, row)) / row.size,
         "read": _seconds(partial(lane.matmul, wide, vector)) / wide.size,
-        "gather": _seconds(table.T.copy) / table.size,
         "mix": mix,
         "write": max(few - 4 * mix, 0.0),
-        "weight": weights(240) / 240**2,
-        "call": weights(2),
+        "weight": _weighing(arithmetic, 240) / 240**2,
     }
 
 
-def _conversions(ring: Ring) -> dict[str, float]:
+def _weighing(arithmetic: Arithmetic, count: int) -> float:
+    nodes = points(arithmetic.field, count + 1)
+    with np.errstate(all="ignore"):
+        return _seconds(partial(lagrange_basis, ring_of(arithmetic), nodes[1:], nodes[:1]))
+
+
+def measure_conversions(arithmetic: Arithmetic) -> dict[str, float]:
+    ring = ring_of(arithmetic)
     values = np.random.default_rng(0).integers(-(2**7), 2**7, max(_ENTRIES // ring.lanes**2, 16), np.int16)
     residues = ring.lift(values)
     lift = _seconds(partial(ring.lift, values, residues)) / residues.size
@@ -102,7 +98,7 @@ def _conversions(ring: Ring) -> dict[str, float]:
     }
 
 
-def _messages() -> dict[str, float]:
+def measure_host() -> dict[str, float]:
     """On one host a message is a copy of its bytes, and a signal that wakes the receiver."""
     near, far = socket.socketpair()
 
@@ -118,8 +114,14 @@ def _messages() -> dict[str, float]:
     receiver = threading.Thread(target=echo, daemon=True)
     receiver.start()
     with near:
-        message = _seconds(exchange) / _EXCHANGES
+        wake = _seconds(exchange) / _EXCHANGES
     receiver.join()
     far.close()
-    source, target = np.ones((2, 2**24), np.uint8)
-    return {"message": message, "copy": _seconds(partial(np.copyto, target, source)) / source.size}
+    source, target = np.ones((2, 2**25), np.uint8)
+    table = np.ones((512, 1024), np.int8)
+    return {
+        "wake": wake,
+        "copy": _seconds(partial(np.copyto, target, source)) / source.size,
+        "gather": _seconds(table.T.copy) / table.size,
+        "call": _weighing(Arithmetic("exact", (251,)), 2),
+    }

@@ -15,6 +15,8 @@ from hpc_lcc.timing.costs import Costs, Product, costs_for, multiply_add_seconds
 from hpc_lcc.timing.delays import Seconds
 from hpc_lcc.timing.machine import Machine
 
+# The interpreter's time in a round, as seen in real rounds on next to no data, in units of `Costs.call`.
+_WORKER_CALLS = 4
 _DECODING_CALLS = 8
 
 
@@ -53,7 +55,7 @@ def predict_steps(plan: Plan, machine: Machine) -> Steps:
     computing = _evaluating(plan.task(busiest + 1), costs) * work / max(work[busiest], 1)
     return Steps(
         sent=_lifting(plan, costs) + _mixing(plan, costs) + np.cumsum(sending),
-        compute=computing + (query + reply) * costs.copy + costs.call + 2 * costs.message,
+        compute=computing + (query + reply) * costs.copy + _WORKER_CALLS * costs.call + 2 * costs.message,
         receive=costs.message + reply * inbound + reply / entry_bytes * costs.read,
         resend=float(sending.max()),
         latency=latency,

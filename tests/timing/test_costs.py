@@ -15,7 +15,7 @@ def test_costs_are_measured_in_plausible_units(arithmetic):
 
 def test_a_cost_is_measured_once_and_again_if_its_file_is_damaged(tmp_path, monkeypatch):
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
-    answers = iter([1.0, 2.0])
+    answers = iter([1.0, 2.0, 3.0])
     monkeypatch.setattr(probes, "measure_product", lambda *arguments: next(answers))
 
     def in_a_new_process():
@@ -25,3 +25,5 @@ def test_a_cost_is_measured_once_and_again_if_its_file_is_damaged(tmp_path, monk
     for path in tmp_path.glob("*/cost-*"):
         path.write_bytes(path.read_bytes()[:-2])
     assert in_a_new_process() == 2.0
+    costs.forget_costs()
+    assert in_a_new_process() == 3.0

@@ -22,6 +22,11 @@ def test_pareto_has_its_tail():
     assert (delays > 0.4).mean() == pytest.approx(1 / 8, rel=0.02)
 
 
+def test_the_heaviest_tail_cannot_overflow_a_sum():
+    delays = parse_delay("pareto:1:0.001").sample(MANY, 1, 0)
+    assert 0 < delays[np.isfinite(delays)].sum() < 1e30
+
+
 def test_the_slow_fraction_is_exact_when_whole_and_right_on_average_otherwise():
     model = parse_delay("slow:25%:3")
     assert all(sorted(model.sample(np.ones(8), 0, index)) == [0] * 6 + [3] * 2 for index in range(20))
