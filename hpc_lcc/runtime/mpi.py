@@ -11,12 +11,8 @@ from numpy.typing import NDArray
 
 from hpc_lcc.errors import InputError
 
-_TUNING = {
-    # We sleep on a doorbell instead. Yielding in every poll would hand the master's core away.
-    "OMPI_MCA_mpi_yield_when_idle": "0",
-    # A sender's cells serve all its neighbours, and a frozen one keeps two: the default lasts for 32.
-    "MPIR_CVAR_CH4_SHM_POSIX_IQUEUE_NUM_CELLS": "256",
-}
+# In MPICH a sender's cells serve all its neighbours, and a frozen one keeps two: the default lasts for 32.
+_CELLS = "MPIR_CVAR_CH4_SHM_POSIX_IQUEUE_NUM_CELLS", "256"
 
 
 class World:
@@ -24,8 +20,7 @@ class World:
 
     def __init__(self) -> None:
         self.borrowed = "mpi4py.MPI" in sys.modules  # then the user's script starts and finalizes MPI
-        for variable, value in _TUNING.items():
-            os.environ.setdefault(variable, value)
+        os.environ.setdefault(*_CELLS)
         import mpi4py
 
         mpi4py.rc(initialize=False, finalize=False)
@@ -56,6 +51,14 @@ class World:
         everyone = np.empty(self.size, mine.dtype)
         self._comm.Allgather(mine.reshape(1).view(np.uint8), everyone.view(np.uint8))
         return everyone
+
+    def stop_yielding(self) -> None:
+        """With more ranks than cores, Open MPI gives the core away in every empty poll, whatever it is told.
+
+        That suits blocking calls. But after start-up a rank sleeps when idle, and polls only to get work.
+        """
+        if not self.borrowed and hasattr(self._library, "opal_progress_set_yield_when_idle"):
+            self._library.opal_progress_set_yield_when_idle(False)
 
     def send(self, data: Any, peer: int, tag: int) -> Any:
         """A request whose `Test()` is true once the peer has begun to receive, and `data` is free again."""

@@ -76,6 +76,7 @@ class Roster:
         self._loads = world.gather(
             np.array((self.threads, self.crowded), [("threads", "<u4"), ("crowded", "?")])
         )
+        world.stop_yielding()
         unlink_shared_memory(os.getpid())  # every rank has mapped it by now
         self.hosts = [host.decode(errors="replace") for host in self._records["host"].tolist()]
         self.pids: list[int] = self._records["pid"].tolist()
