@@ -205,9 +205,9 @@ class Master:
                 readiness.attendance.failed[message.source] = self._errors[message.source]
         # Healthy spares are usually a moment behind. One that missed the last job too is not waited for.
         now = monotonic()
-        news = self._news(now + min((now - started) / 2, _PATIENCE_SECONDS))
-        while (prompt & self._unready) - self.post.dead and next(news, None):
-            pass
+        deadline = now + min((now - started) / 2, _PATIENCE_SECONDS)
+        while (prompt & self._unready) - self.post.dead and monotonic() < deadline:
+            next(self._news(deadline), None)
 
     def _await_verdict(self, stamp: int, attendance: Attendance, deadline: float) -> Verdict:
         value: Buffer | None = NOTHING

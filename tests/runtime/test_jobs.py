@@ -24,10 +24,10 @@ def test_jobs_coexist_and_end_one_by_one(cluster):
 
 def test_release_gives_a_worker_its_memory_back(cluster):
     worker = psutil.Process(cluster.info["pids"][1])
-    with prepare_product(cluster, integers(12_000, 400), blocks=1, prime=2**31 - 1) as step:
+    with prepare_product(cluster, integers(22_000, 400), blocks=1, prime=2**31 - 1) as step:
         step(X, inject=[f"freeze:{w}" for w in range(2, 11)])
         holding = worker.memory_info().rss
-    assert eventually(lambda: worker.memory_info().rss < holding - 15e6)
+    assert eventually(lambda: worker.memory_info().rss < holding - 30e6)
 
 
 @pytest.mark.parametrize("rows", [12, 1200], ids=["inline", "in pieces"])

@@ -187,3 +187,20 @@ def test_deaths_and_want_of_memory_are_erasures_until_too_few_are_left(monkeypat
             step(x, inject=["slow:4:600"])
         with pytest.raises(lcc.ComputationFailure, match="workers 1, 2, 3, 4 died"):
             cluster.run(lambda A: A + 1, matrix, blocks=2)
+
+
+def test_workers_that_stop_or_die_halfway_through_a_large_reply_are_erasures():
+    """Fusion is held until all replies are on offer, so workers 1 and 2 are struck with theirs under way."""
+    x = integers(4500)  # a reply is 20 MB, which is more than one piece
+    with lcc.Cluster(workers=3) as cluster:
+        step = cluster.prepare(lambda x: x[:, None] * x, lcc.Query(x.shape, "int8"), blocks=1, prime=251)
+        step(x, inject=["freeze:2", "freeze:3"])
+        stopped, dead, fusion = (psutil.Process(cluster.info["pids"][rank]) for rank in (1, 2, 4))
+        fusion.suspend()
+        threading.Timer(0.7, lambda: (stopped.suspend(), dead.kill(), fusion.resume())).start()
+        for query in (x, -x):
+            result = step(query, inject=["slow:3:1"] * (query is x), timeout=30)
+            assert np.array_equal(result.value, np.outer(x.astype(int), x) % 251)
+            assert result.report["used_workers"] == [3]
+        stopped.resume()
+        assert step(x, inject=["freeze:3"], timeout=30).report["used_workers"] == [1]
