@@ -116,8 +116,6 @@ def launcher_remedy() -> str:
         )
     if under_launcher():
         return "use the mpirun that came with the library, or run hpc-lcc without a launcher"
-    if "SLURM_JOB_ID" in os.environ and "SLURMD_NODENAME" not in os.environ:
-        return "salloc's shell is not on a compute node: use sbatch, or put `srun --mpi=pmix` in front"
     return _OWN_MPIEXEC
 
 

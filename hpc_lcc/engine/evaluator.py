@@ -22,10 +22,29 @@ class Evaluator:
         rounds = self._task.arithmetic.field != "exact"
         self._tracker = ErrorTracker(self._task.graph, self._slots["resident"]) if rounds else None
 
+    def arranged(self, stage: str, buffer: Array) -> Array:
+        """A resident share or an update, with each array's axes back in their own order.
+
+        Data that is used many times is worth turning once: a matrix times a vector is fastest along its rows.
+        """
+        slots = [self._task.slots[number] for number in self._task.slots_in(stage)]
+        if not any(slot.thin_axis for slot in slots):
+            return buffer
+        layout, result = self._task.shares[stage], buffer.copy()
+        for slot, source, target in zip(slots, layout.views(buffer), layout.views(result), strict=False):
+            if slot.thin_axis:
+                turned = np.moveaxis(target.reshape(len(target), *slot.shape), 1 + slot.thin_axis, 1)
+                for start in range(0, source.shape[1], 64):  # a few positions at a time, to stay in the cache
+                    turned[:, start : start + 64] = source[:, start : start + 64]
+        return result
+
     def evaluate(
         self, resident: Array | None, query: Array, reply: Array, pause: Pause | None = None
     ) -> None:
-        """Fill the reply. `pause` is called every few milliseconds, and abandons the work by raising."""
+        """Fill the reply, from the query and the `arranged` resident share.
+
+        `pause` is called every few milliseconds, and abandons the work by raising.
+        """
         task, tracker = self._task, self._tracker
         inputs, errors = [query] * len(task.slots), [0.0] * len(task.slots)
         for stage, buffer in (("resident", resident), ("query", query)):
@@ -33,7 +52,10 @@ class Evaluator:
                 assert buffer is not None
                 views = task.shares[stage].views(buffer)
                 for place, number in enumerate(numbers):
-                    inputs[number] = task.slots[number].from_wire(views[place])
+                    slot, view = task.slots[number], views[place]
+                    inputs[number] = (
+                        slot.from_wire(view) if stage == "query" else view.reshape(len(view), *slot.shape)
+                    )
                     errors[number] = float(views[-1][0, place].real) if tracker else 0.0
         targets = task.reply.views(reply)
         if tracker:

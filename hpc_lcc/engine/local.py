@@ -73,7 +73,10 @@ def encode(plan: Plan, *inputs: Any) -> list[Share]:
 def evaluate(share: Share) -> Reply:
     """What an honest worker answers."""
     data = np.empty(share.task.reply_bytes, np.uint8)
-    Evaluator(share.task).evaluate(share.buffers["resident"], share.buffers["query"], data)
+    evaluator = Evaluator(share.task)
+    evaluator.evaluate(
+        evaluator.arranged("resident", share.buffers["resident"]), share.buffers["query"], data
+    )
     return Reply(share.worker, data)
 
 

@@ -154,9 +154,10 @@ def _without_looking(argument: Argument, given: Given, options: Options, is_blin
         return replace(argument, bound=bound, step=step, is_rounded=rounds, is_assumed=not rounds)
     if bound is None:
         reason = "is secret" if argument.is_secret else "is not known yet"
+        settings = " or ".join(dict.fromkeys(["--bound B", _bound_setting(argument, "B")]))
         raise InputError(
             f"{name} {reason}, so the plan cannot depend on its values, and its type sets no limit: "
-            f"give its largest magnitude with {_bound_setting(argument, 'B')}"
+            f"give its largest magnitude with {settings}"
         )
     if kind == Kind.INTEGER:
         return replace(argument, bound=bound)

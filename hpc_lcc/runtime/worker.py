@@ -82,9 +82,9 @@ class Worker:
                 job = self._jobs[number]
                 job.evaluator.forget()
                 if message.kind is Kind.UPDATE:
-                    add_update(job.task, job.resident, message.data)
+                    add_update(job.task, job.resident, job.evaluator.arranged("update", message.data))
                     return
-                job.resident = message.data
+                job.resident = job.evaluator.arranged("resident", message.data)
         except Exception:
             self._jobs.pop(number, None)
             self._broken[number] = self._traceback()

@@ -86,11 +86,3 @@ def test_the_remedy_under_srun_says_what_the_site_offers(program, monkeypatch, l
     program("srun", listing)
     monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "4")
     assert f"(this SLURM has {offered})" in findings.launcher_remedy()
-
-
-def test_the_remedy_on_a_login_node_is_to_leave_it(monkeypatch):
-    monkeypatch.setenv("SLURM_JOB_ID", "7")
-    monkeypatch.delenv("SLURMD_NODENAME", raising=False)
-    assert "sbatch" in findings.launcher_remedy()
-    monkeypatch.setenv("SLURMD_NODENAME", "node1")
-    assert "HPC_LCC_MPIEXEC" in findings.launcher_remedy()

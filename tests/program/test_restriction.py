@@ -1,5 +1,5 @@
 import numpy as np
-from local import gram, integers, matmul, run, same
+from local import gram, integers, matmul, replies, run, same
 
 import hpc_lcc as lcc
 
@@ -22,6 +22,12 @@ def test_short_dot_sends_each_worker_its_own_entries_of_x():
         kept = [i for start, stop in share.positions["A"][1] for i in range(start, stop)]
         assert len(kept) == 16
         assert share.arrays["B"].tolist() == [kept]
+
+
+def test_a_resident_sparse_share_of_three_axes():
+    T, x = integers(3, 5, 3, 150), integers(4, 150)
+    plan = lcc.plan(matmul, T, lcc.Query(150, "int8"), workers=8, blocks=2, nonzeros=100)
+    assert same(lcc.decode(plan, replies(plan, T, x)[3:]).value, T @ x)
 
 
 def test_a_function_that_makes_the_share_dense():
