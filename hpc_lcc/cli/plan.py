@@ -45,7 +45,7 @@ def command(
         return
     options = Options(**given(typed))
     workers = check_workers(workers or default_workers())
-    f, values = load_job(function, inputs, shapes=True, each=options.each)
+    f, values = load_job(function, inputs, shapes=True, each=options.each, private=options.colluders > 0)
     if compare:
         from hpc_lcc.cli.compare import print_comparison
 

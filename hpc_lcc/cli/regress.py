@@ -1,5 +1,6 @@
 """`hpc-lcc regress`: exact least squares on a table."""
 
+import re
 from typing import Any
 
 import click
@@ -9,6 +10,8 @@ from hpc_lcc.cli.run import summary
 from hpc_lcc.cli.status import open_cluster
 from hpc_lcc.cli.terminal import print_table, progress_bar, say
 from hpc_lcc.errors import InputError
+
+_SUMMARY_LABEL = re.compile(r"\s*(grand |sub)?(totals?|sum|mean|average|avg|median)\b", re.IGNORECASE)
 
 
 @click.command("regress")
@@ -47,6 +50,11 @@ def command(
         if target not in names and target.casefold() in {name.casefold() for name in drop}:
             raise InputError(f"{target!r} is the --target, and cannot also be dropped")
         files.column_index(read.names, target, table)
+        if label := next(filter(_SUMMARY_LABEL.match, read.last_labels), None):
+            raise InputError(
+                f"the last row of {table} is labelled {label.strip()!r}, like a spreadsheet's summary. "
+                "Delete it or, if it is an observation, move it up"
+            )
         if drop and _ends_in_totals(read.values):  # Its label would have stood in a dropped column.
             raise InputError(
                 f"the last row of {table} is the sum of all the others, like a spreadsheet's totals. "
@@ -64,6 +72,6 @@ def command(
 
 
 def _ends_in_totals(values: Any) -> bool:
-    """With fewer than three rows above it, such a sum is as likely to be chance."""
-    sums_up = (sum(column[:-1].tolist()) == column[-1] for column in values.T)
+    """With fewer than three rows above it, such a sum is as likely to be chance. It may have been rounded."""
+    sums_up = (100 * abs(sum(rest) - last) <= abs(last) for *rest, last in values.T.tolist())
     return len(values) > 3 and values[-1].any() and all(sums_up)

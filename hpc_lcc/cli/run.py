@@ -31,12 +31,15 @@ def command(function: str, inputs: tuple[str, ...], output: str, workers: int | 
     with open_cluster(workers) as cluster:
         from hpc_lcc import files
         from hpc_lcc.options import split_options
+        from hpc_lcc.timing.delays import replayed_reports
 
         options = given(typed)
-        split_options(**options)  # A mistyped option is refused before a large table is read.
-        sources = files.source_files(function, inputs)
-        files.check_output(output, sources, report=typed["report"], dump_shares=typed["dump_shares"])
-        f, values = files.load_job(function, inputs, each=typed["each"])
+        job, running = split_options(**options)  # A mistyped option is refused before a large table is read.
+        written = {"report": running.report, "dump_shares": running.dump_shares}
+        sources = [*files.source_files(function, inputs), *replayed_reports(running.delay or "none")]
+        files.check_output(output, sources, **written)
+        f, values = files.load_job(function, inputs, each=job.each, private=job.colluders > 0)
+        files.check_output(output, files.linked_files(values), **written)
         with progress_bar("streaming") as advance:
             result = cluster.run(f, *values, progress=advance, **options)
         saved = files.write_array(output, result.value)
@@ -63,6 +66,11 @@ def summary(report: Mapping[str, Any]) -> str:
         lines.append(f"{name_workers(error['worker'] for error in errors)} failed: {cause}")
     if report["wrong_workers"]:
         lines.append(f"corrected wrong results from {name_workers(report['wrong_workers'])}")
+    liars = {int(fault.partition(":")[2]) for fault in report["injected"] if fault.startswith("lie:")}
+    if believed := liars.intersection(report["used_workers"]):
+        lines.append(
+            f"THE RESULT IS WRONG: it used the injected lie of {name_workers(believed)}; see --adversaries"
+        )
     if report["error_bound"]:
         lines.append(f"error bound {report['error_bound']:.3g}")
     return "\n".join(lines)

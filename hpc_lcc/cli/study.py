@@ -96,4 +96,5 @@ def _conclude(folder: "Folder", output: Path, whole: bool) -> None:
         raise ComputationFailure(f"{counts['wrong']} rounds gave a wrong result: see the column `status`")
     if whole and counts["infeasible"] == len(rows):
         raise InputError(f"no point of the study is feasible. The first: {rows[0]['note']}")
-    say(f"Draw the figures with: hpc-lcc plot {shlex.quote(str(output))}")
+    if counts["ok"]:
+        say(f"Draw the figures with: hpc-lcc plot {shlex.quote(str(output))}")

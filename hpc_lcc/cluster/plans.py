@@ -10,6 +10,7 @@ from hpc_lcc.planning import Plan, make_plan
 from hpc_lcc.planning.memory import Host
 from hpc_lcc.program.tracing import Function
 from hpc_lcc.runtime.environment import allocated_hosts, default_workers, whole_number
+from hpc_lcc.timing.delays import parse_delay
 
 
 def plan(function: Function, *inputs: Any, workers: int | None = None, **keywords: Any) -> Plan:
@@ -18,6 +19,7 @@ def plan(function: Function, *inputs: Any, workers: int | None = None, **keyword
     The job may be meant for another machine, so it streams only if `memory` is given.
     """
     options, running = split_options(**keywords)
+    parse_delay(running.delay or "none")
     workers = check_workers(default_workers() if workers is None else workers)
     return make_plan(function, inputs, workers, settled(function, inputs, workers, options, running.delay))
 

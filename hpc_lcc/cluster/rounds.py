@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from importlib import metadata
+from pathlib import Path
 from typing import Any
 
 from hpc_lcc.atomic import check_writable, replacing
@@ -42,6 +43,11 @@ class Rounds:
             raise InputError(
                 f"--dump-shares keeps one round's shares, and this job takes {plan.rounds} rounds: "
                 "audit a part of the data, or raise --memory"
+            )
+        if options.dump_shares and Path(options.dump_shares, f"worker-{plan.workers + 1}.npz").exists():
+            raise InputError(
+                f"--dump-shares {options.dump_shares} holds the shares of a job with more workers, which an "
+                "audit would take for this one's: empty it, or choose another folder"
             )
         self._count = 0
         self._wrong: set[int] = set()

@@ -18,7 +18,10 @@ _UNSIGNED = r"(?:\d+\.?\d*|\.\d+)(?:[eEdD][-+]?\d+)?"
 _COMPLEX = re.compile(rf"\(?((?:[-+]?{_UNSIGNED}(?=[-+]))?[-+]?{_UNSIGNED})[ij]\)?", re.ASCII)
 _WHOLE = re.compile(r"([-+]?\d+)(?:\.0*)?")
 _SPREADSHEET_ERROR = re.compile(r"#(N/[A-Z]|NV\b|[A-Z/0]+[!?]|#+(?=[,;\t]))")  # #N/A, #DIV/0!, #WERT!, ####
-_MISSING = re.compile(r"[-+]?(nan|inf|infinity)|n/?a|null|none|missing|[-?.]+|#\S+[!?#]|#n/a", re.IGNORECASE)
+_MISSING = re.compile(
+    r"[-+]?(nan|inf|infinity)|n[/.]?a\.?|null|none|missing|true|false|err:\d+|[-?.]+|#\S+[!?#]|#n/a",
+    re.IGNORECASE,
+)
 
 
 def _spelling(mark: str, grouper: str) -> re.Pattern[str]:

@@ -37,6 +37,20 @@ def load_function(spec: str) -> Callable[..., Any]:
     raise InputError(f"{problem}. {remedy}")
 
 
+def imported_neighbours(spec: str) -> list[str]:
+    """The modules beside a function's file that are loaded, and so may be part of the function."""
+    path = function_file(spec)
+    if path is None:
+        return []
+    folder, found = path.resolve().parent, []
+    for name, module in list(sys.modules.items()):
+        root = name.partition(".")[0]
+        if root != "hpc_lcc" and (file := vars(module).get("__file__") if module else None):
+            inside = Path(file).is_relative_to(folder / root) or Path(file) == folder / f"{root}.py"
+            found += [str(path.parent / Path(file).relative_to(folder))] if inside else []
+    return found
+
+
 def _execute(path: Path) -> ModuleType:
     """Run the file as an import would: it can import its neighbours, and its __main__ block stays idle."""
     with reading(Location(path)):

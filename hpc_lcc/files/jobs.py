@@ -19,18 +19,19 @@ _READING = re.compile(r"(.+):(vector|matrix)", re.DOTALL)
 
 
 def load_job(
-    function: str, specs: Sequence[str], *, shapes: bool = False, each: bool = False
+    function: str, specs: Sequence[str], *, shapes: bool = False, each: bool = False, private: bool = False
 ) -> tuple[Callable[..., Any], list[Any]]:
     """The function and the inputs, ready for `plan` or `Cluster.run`.
 
     With `shapes`, an input may be a shape such as 100000x512:int8. `each` is the job's option of that name.
+    Workers can tell integers from floats, so in a `private` job a table's type follows its spelling alone.
     """
     f = load_function(function)
     inputs, from_text, undecided = [], [], {}
     for index, spec in enumerate(specs):
         file, reading = _split_reading(spec)
         shape = _parse_shape(spec, allowed=shapes)
-        value: Any = read_array(file) if shape is None else shape
+        value: Any = read_array(file, as_written=private) if shape is None else shape
         kind = Location.parse(file).format or "table"
         thin = len(value.shape) == 2 and 1 in value.shape
         if reading == "vector":
@@ -50,6 +51,17 @@ def source_files(function: str, specs: Sequence[str]) -> list[str]:
     """Every file that `load_job` reads, for `check_output`."""
     script = function_file(function)
     return [_split_reading(spec)[0] for spec in specs] + ([str(script)] if script else [])
+
+
+def linked_files(inputs: Sequence[Any]) -> list[str]:
+    """The files that hold loaded HDF5 data sets, which external links and virtual sets may put elsewhere."""
+    sets = [value for value in inputs if hasattr(type(value), "virtual_sources")]
+    return [each.file.filename for each in sets] + [
+        os.path.join(os.path.dirname(each.file.filename), source.file_name)
+        for each in sets
+        if each.is_virtual
+        for source in each.virtual_sources()
+    ]
 
 
 def _split_reading(spec: str) -> tuple[str, str | None]:

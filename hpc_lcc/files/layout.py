@@ -15,7 +15,11 @@ from hpc_lcc.files.cells import decimal_marks, is_value, quoted, resembles_value
 from hpc_lcc.files.locations import Location
 from hpc_lcc.files.rows import HEAD, Row, find_separator, read_comments, read_rows, split_lines
 
-_ONE_NUMBER_WITH_COMMAS = re.compile(r"[-+]?(\d+,\d+|\d{1,3}(,\d{3})+(\.\d+)?)")
+_ONE_NUMBER = {
+    ",": re.compile(r"[-+]?(\d+,\d+|\d{1,3}(,\d{3})+(\.\d+)?)"),
+    " ": re.compile(r"[-+]?\d{1,3}( \d{3})+([.,]\d+)?"),
+}
+"""A whole line that is a single number, if its separator is a decimal mark or groups thousands."""
 _SHAPE_COMMENT = re.compile(r"# shape: (\d{1,18}(?: x \d{1,18}){2,31})")
 
 
@@ -160,15 +164,17 @@ def _refuse_misfit_header(location: Location, separator: str, above: list[Row], 
             f"{len(first.cells)} cells, but line {header.line} names {named} columns. "
             "If that line is a title, start it with #"
         )
-    if separator == ",":
+    if separator in _ONE_NUMBER:
         rows = list(islice(read_rows(location, separator, first.line), HEAD))
         padded = any(re.fullmatch(r"0\d+", row.cells[-1]) for row in rows)
         lone_name = header is not None and header.length == 1
-        if (lone_name or padded) and all(_ONE_NUMBER_WITH_COMMAS.fullmatch(",".join(r.cells)) for r in rows):
+        if (lone_name or padded) and all(
+            _ONE_NUMBER[separator].fullmatch(separator.join(r.cells)) for r in rows
+        ):
             raise InputError(
-                f"{location}, line {first.line}, column 1: {quoted(','.join(first.cells))} may be one number "
-                "or several. For one column, write plain numbers with decimal points; for several, put a "
-                "header with a name for each above them"
+                f"{location}, line {first.line}, column 1: {quoted(separator.join(first.cells))} may be one "
+                "number or several. For one column, write plain numbers with decimal points; for several, "
+                "put a header with a name for each above them"
             )
 
 

@@ -20,10 +20,11 @@ _READERS: dict[str, Callable[[Location], Any]] = {
 }
 
 
-def read_array(spec: PathText) -> Any:
+def read_array(spec: PathText, *, as_written: bool = False) -> Any:
     """The array in a file such as `x.csv`, `x.npz:name` or `x.h5:/path`; an unknown ending means a table.
 
     A .npy file comes back memory-mapped and an HDF5 data set as h5py's handle, so that both can stream.
+    `as_written` is that of `read_table`.
     """
     location = Location.parse(spec)
     kind = location.format or "table"
@@ -33,7 +34,11 @@ def read_array(spec: PathText) -> Any:
         raise InputError(f"{location} is a workbook. Save its sheet as CSV")
     if location.gzipped and kind not in TEXT_FORMATS:
         raise InputError(f"only text formats are read through gzip. Unpack {location.path} first")
-    array = _READERS[kind](location)
+    array = (
+        read_table(spec, as_written=True).values
+        if kind == "table" and as_written
+        else _READERS[kind](location)
+    )
     if array.dtype.kind not in "biufc" and kind not in TEXT_FORMATS:
         raise InputError(f"{location} holds values of type {array.dtype}, which are not plain numbers")
     return array

@@ -12,6 +12,7 @@ import numpy as np
 
 from hpc_lcc.atomic import PathText
 from hpc_lcc.errors import InputError
+from hpc_lcc.fields.arrays import Kind, as_fractions, kind_of
 from hpc_lcc.files.cells import EXACT_IN_FLOAT, Number, exact_number, parse_number, quoted
 from hpc_lcc.files.layout import Layout, find_decimal_mark, find_layout
 from hpc_lcc.files.locations import Location, reading
@@ -34,14 +35,19 @@ class Table:
 
     names: tuple[str, ...] | None
     values: np.ndarray
+    last_labels: tuple[str, ...] = ()
+    """The last row's cells in the dropped columns."""
 
 
-def read_table(path: PathText, *, exact: bool = False, drop: Collection[str] | None = None) -> Table:
+def read_table(
+    path: PathText, *, exact: bool = False, drop: Collection[str] | None = None, as_written: bool = False
+) -> Table:
     """Read a CSV, TSV or whitespace table, gzipped or not.
 
     With `exact`, decimals become the Fractions that their text says: 0.1 is 1/10. Columns named in `drop`
     are left out unread, so they may hold text. Giving `drop`, even empty, tells that the caller picks columns
-    by name: messages then suggest --drop, and a plain header gets no remark.
+    by name: messages then suggest --drop, and a plain header gets no remark. With `as_written`, a table with
+    a cell such as 3.0 is never an integer table, so that its type does not tell whether its values are whole.
     """
     location = Location.parse(path)
     with reading(location, csv.Error):
@@ -52,11 +58,21 @@ def read_table(path: PathText, *, exact: bool = False, drop: Collection[str] | N
             raise InputError(f"every column of {location} is dropped")
         mark = find_decimal_mark(location, layout, columns)
         converter = _Converter(location, layout, columns, mark, exact, can_drop=drop is not None)
-        values = _join([converter.convert(batch) for batch in _batches(location, layout)])
+        parts, has_decimals = [], False
+        for batch in _batches(location, layout):
+            parts.append(converter.convert(batch))
+            cells = (row.cells[column] for row in batch for column in columns)
+            has_decimals = has_decimals or (as_written and bool(re.search(f"[{mark}eEdD]", "".join(cells))))
+        values = _join(parts)
+        if has_decimals and values.dtype.kind in "iO" and kind_of(values) == Kind.INTEGER:
+            values = as_fractions(values) if np.abs(values).max() > EXACT_IN_FLOAT else values.astype(float)
     if drop is None or not layout.names or len(layout.skipped) > 1:  # Else the header is used, not skipped.
         _remark(location, layout)
     names = tuple(layout.names[column] for column in columns) if layout.names else None
-    return Table(names, values.reshape((-1, len(columns)) if dropped else layout.shape_for(values.size)))
+    labels = tuple(cell for column, cell in enumerate(batch[-1].cells) if column in dropped)
+    return Table(
+        names, values.reshape((-1, len(columns)) if dropped else layout.shape_for(values.size)), labels
+    )
 
 
 def column_index(names: tuple[str, ...] | None, name: str, source: object) -> int:
@@ -197,8 +213,9 @@ def _remark(location: Location, layout: Layout) -> None:
         listed = ", ".join(map(str, lines[:5])) + (f" and {len(lines) - 5} more" if len(lines) > 5 else "")
         text = quoted(layout.skipped[lines[0]])
         if len(lines) > 1:
-            log.warning("%s: skipped lines %s as title, header or comment, from %s", location, listed, text)
-        else:
+            texts = ", ".join(quoted(layout.skipped[line]) for line in lines[:5])
+            log.warning("%s: skipped lines %s as title, header or comment: %s", location, listed, texts)
+        elif not layout.shape:
             role = "header" if layout.names else "title or comment"
             log.warning("%s: skipped line %s as a %s: %s", location, listed, role, text)
     elif layout.width > 2 and layout.first.cells == [str(column) for column in range(layout.width)]:

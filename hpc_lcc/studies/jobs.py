@@ -15,6 +15,7 @@ import psutil
 import hpc_lcc as lcc
 from hpc_lcc.errors import InputError
 from hpc_lcc.files import load_job, source_files
+from hpc_lcc.files.functions import imported_neighbours
 from hpc_lcc.files.locations import Location, reading
 from hpc_lcc.options import Options, check_workers
 from hpc_lcc.program.marks import marked
@@ -53,6 +54,7 @@ def check_sources(points: Iterable[Point]) -> dict[str, str]:
     for function, each, texts in sorted(sources):
         load_job(function, texts, shapes=True, each=each)
         names.update(source_files(function, [text for text in texts if not _SHAPE.fullmatch(text)]))
+        names.update(imported_neighbours(function))
     for delay in {one.get("delay", "none") for one in settings}:
         parse_delay(delay)
         names.update(replayed_reports(delay))
@@ -74,19 +76,27 @@ class Job:
     prime: int | None
     bound: Fraction | None
     resident: bool
+    private: bool
 
     @classmethod
     def of(cls, settings: dict[str, Any]) -> "Job":
-        options = Options(**{key: settings[key] for key in ("each", "prime", "bound") if key in settings})
+        keys = ("each", "prime", "bound", "colluders")
+        options = Options(**{key: settings[key] for key in keys if key in settings})
         texts = tuple(input_texts(settings))
         return cls(
-            settings["function"], texts, options.each, options.prime, options.bound, settings["resident"]
+            settings["function"],
+            texts,
+            options.each,
+            options.prime,
+            options.bound,
+            settings["resident"],
+            options.colluders > 0,
         )
 
     @cached_property
     def loaded(self) -> tuple[Callable[..., Any], list[Any]]:
         """The function and its inputs, where a shape still stands for itself."""
-        return load_job(self.function, self.texts, shapes=True, each=self.each)
+        return load_job(self.function, self.texts, shapes=True, each=self.each, private=self.private)
 
     @cached_property
     def data(self) -> list[Any]:

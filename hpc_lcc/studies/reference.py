@@ -4,6 +4,7 @@ Nothing here is shared with the coded path: no tracing, no residues, no kernels.
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from fractions import Fraction
 from functools import cached_property
 from typing import Any
@@ -56,12 +57,14 @@ class Reference:
         kinds = {array.dtype.kind for array in self._inputs}
         if "O" in kinds:
             return None
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), suppress(InputError):  # a constant may not fit a machine type
             rough = self._call(lambda array: array.astype(complex if "c" in kinds else float))
             whole = self._call(lambda array: array.astype(np.int64)) if kinds <= set("iub") else rough
             if whole.dtype.kind == "i":
                 return whole if np.all(np.abs(rough - whole) < 2.0**40) else None
-        return rough if self._prime is None and np.isfinite(rough).all() else None
+            is_usable = rough.dtype.kind != "O" and self._prime is None and np.isfinite(rough).all()
+            return rough if is_usable else None
+        return None
 
     @cached_property
     def _exact(self) -> Array:

@@ -126,6 +126,10 @@ def compare(
         raise InputError(f"no code can do this job. With lagrange: {refusals.get('lagrange')}")
     if baselines:
         entries += (found for found in feasible(_baselines(options, stragglers)) if found.lacks)
+        refusals |= {
+            code: f"with the options given, {refusals[code]}"
+            for code in {found.plan.code.name for found in entries} & refusals.keys()
+        }
     return Comparison(sorted(entries, key=lambda found: found.rank), refusals, machine)
 
 

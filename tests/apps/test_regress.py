@@ -61,9 +61,12 @@ def test_an_array_file_has_no_columns_to_name(run):
     assert "Save it as CSV, with a header" in run("--target price -o fit.csv", "houses.npy").stderr
 
 
-def test_a_row_of_totals_is_not_taken_for_data(run):
-    Path("houses.csv").write_text(HOUSES + "Total,108.0,-44.20,11\n")
-    assert "is the sum of all the others" in run("--target price --drop street -o fit.csv").stderr
+@pytest.mark.parametrize(
+    "row", ["All,108.0,-44.20,11", "All,108.01,-44.2,11", "Total,108,0,11", "Mean,1,2,3"]
+)
+def test_a_row_of_totals_is_not_taken_for_data(run, row):
+    Path("houses.csv").write_text(f"{HOUSES}{row}\n")
+    assert "like a spreadsheet's" in run("--target price --drop street -o fit.csv").stderr
     assert not Path("fit.csv").exists()
 
 

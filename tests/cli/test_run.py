@@ -7,6 +7,7 @@ import sys
 import time
 from pathlib import Path
 
+import h5py
 import numpy as np
 import psutil
 import pytest
@@ -137,6 +138,7 @@ def test_the_summary_accounts_for_every_worker():
         "timing": "measured",
         "used_workers": [1, 2],
         "wrong_workers": [6],
+        "injected": ["lie:6"],
         "error_bound": 0.0,
         "worker_details": [{"worker": worker, "state": state} for worker, state in enumerate(states, 1)],
         "worker_errors": [{"worker": 5, "traceback": "Traceback:\n  ...\nMemoryError\n"}],
@@ -148,9 +150,26 @@ def test_the_summary_accounts_for_every_worker():
         "worker 5 failed: MemoryError",
         "corrected wrong results from worker 6",
     ]
+    assert "injected lie of worker 2" in summary(report | {"injected": ["lie:2"]})
 
 
 def test_workers_are_named_in_ranges():
     assert name_workers([3]) == "worker 3"
     assert name_workers([7, 1, 2, 3, 9, 10]) == "workers 1-3, 7, 9-10"
     assert name_workers(range(1, 100, 2)) == "50 workers"
+
+
+def test_nothing_that_a_job_reads_or_an_audit_needs_is_replaced(hpc_lcc):
+    with h5py.File("all.h5", "w") as real, h5py.File("link.h5", "w") as link:
+        real["a"] = np.eye(2)
+        link["a"] = h5py.ExternalLink("all.h5", "/a")
+    Path("times.json").write_text("{}")
+    Path("shares").mkdir()
+    Path("shares/worker-4.npz").touch()
+    for rest, words in [
+        ("-o all.h5", "would overwrite the input"),
+        ("-o g.npy --delay replay:times.json --report times.json", "would overwrite the input"),
+        ("-o g.npy --dump-shares shares", "more workers"),
+    ]:
+        ended = hpc_lcc(f"run gram link.h5:/a --workers 3 {rest}")
+        assert (ended.status, words in ended.stderr) == (2, True)

@@ -5,8 +5,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import hpc_lcc as lcc
 from hpc_lcc.errors import InputError
 from hpc_lcc.files import load_job, source_files
+from hpc_lcc.files.functions import imported_neighbours
 from hpc_lcc.program.marks import marked
 
 
@@ -87,3 +89,20 @@ def test_a_type_guessed_from_text_is_marked():
 
 def test_source_files_include_the_function():
     assert source_files("m.py:f", ["row.csv:vector", "z.npz:a"]) == ["row.csv", "z.npz:a", "m.py"]
+
+
+@pytest.mark.parametrize(("whole", "other"), [("3.0", "4.5"), ("3e0", "5e-1"), (f"{2**70}.0", "4.5")])
+def test_the_type_of_a_secret_table_does_not_follow_its_values(whole, other):
+    tasks = []
+    for cell in (whole, other):
+        Path("secret.csv").write_text(f"1,2\n3,{cell}\n")
+        f, inputs = load_job("gram", ["secret.csv"], private=True)
+        tasks.append(lcc.plan(f, *inputs, workers=4, colluders=1, bound=2**70).task(1).to_bytes())
+    assert tasks[0] == tasks[1]
+
+
+def test_the_modules_that_a_function_imports_are_found():
+    Path("factor_of_f.py").write_text("K = 3\n")
+    Path("scaled.py").write_text("from factor_of_f import K\ndef f(x): return K * x\n")
+    load_job("scaled.py:f", ["4:int8"], shapes=True)
+    assert imported_neighbours("scaled.py:f") == ["factor_of_f.py"]

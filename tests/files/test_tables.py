@@ -232,3 +232,11 @@ def test_nist_tables():
     wampler = read_table(SHARED / "Wampler1.dat")
     assert wampler.names == ("y", "x")
     assert wampler.values.tolist() == [[sum(x**power for power in range(6)), x] for x in range(21)]
+
+
+@pytest.mark.parametrize(
+    "text", ["1 234\n2 000\n", "amount\n1 234\n5 100\n", "x\nErr:502\n1\n", "x\nn.a.\n1\n"]
+)
+def test_a_single_column_is_not_misread(read, text):
+    with pytest.raises(InputError, match="column 1"):
+        read(text)

@@ -42,3 +42,9 @@ def test_items_are_taken_one_by_one_and_the_error_bound_is_allowed():
 def test_a_function_that_fails_on_arrays_is_not_taken_as_checked():
     with pytest.raises(InputError, match="check = false"):
         Reference(lambda x: x.nonsense, [np.ones(2)], 0, None).check(np.ones(2), 0.0)
+
+
+def test_a_constant_past_int64():
+    reference = Reference(lambda x: x * 10**20, [np.array([3], np.int8)], 0, None)
+    assert reference.check(np.array([3 * 10**20], object), 0) == "exact"
+    assert reference.check(np.array([3 * 10**20 + 1], object), 0) is None
