@@ -10,7 +10,7 @@ from hpc_lcc.options import CODES, Options, RunOptions
 @pytest.mark.parametrize("verb", VERBS)
 def test_every_listed_verb_has_help(hpc_lcc, verb):
     assert f"\n  {verb} " in hpc_lcc("--help").stdout
-    ended = hpc_lcc(f"{verb} -h")
+    ended = hpc_lcc(f"{verb} --help")
     assert (ended.status, ended.stdout.split()[:3]) == (0, ["Usage:", "hpc-lcc", verb])
 
 
