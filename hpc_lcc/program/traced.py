@@ -21,6 +21,8 @@ from hpc_lcc.program.marks import Marked
 RULES: dict[Any, Callable[..., Any]] = {}
 """How to trace each NumPy function or ufunc, and each method by its name."""
 
+_REDUCTIONS = frozenset(("sum", "mean", "var", "prod", "trace", "dot", "vdot", "inner"))
+
 
 @dataclass
 class Tape:
@@ -53,7 +55,7 @@ def _refusal(what: str) -> Callable[..., NoReturn]:
 class Traced(np.lib.mixins.NDArrayOperatorsMixin):
     """A node of the graph, with the kind of number that NumPy would give it, and its degree in the inputs."""
 
-    __slots__ = ("_node", "_seen", "_tape", "_writes", "degree", "kind")  # so `x.imag = 0` fails
+    __slots__ = ("_is_scalar", "_node", "_seen", "_tape", "_writes", "degree", "kind")  # `x.imag = 0` fails
     is_traced = True
 
     def __init__(self, node: int, kind: Kind, degree: int, view_of: "Traced | None" = None) -> None:
@@ -68,7 +70,7 @@ class Traced(np.lib.mixins.NDArrayOperatorsMixin):
             raise InputError(f"the function's degree is past the limit of {MAX_DEGREE:,}")
         self._node, self.kind, self.degree = node, kind, degree
         self._writes: list[None] = view_of._writes if view_of is not None else []  # shared by all views
-        self._seen = len(self._writes)
+        self._seen, self._is_scalar = len(self._writes), False
 
     @property
     def node(self) -> int:
@@ -98,7 +100,13 @@ class Traced(np.lib.mixins.NDArrayOperatorsMixin):
 
     def view(self, node: int) -> "Traced":
         """A rearrangement, which in NumPy may share this array's memory."""
-        return Traced(node, self.kind, self.degree, self if self._tape.builder.shape(node) else None)
+        return Traced(node, self.kind, self.degree, self)
+
+    def _as_numpy_returns(self) -> "Traced":
+        """With no axes, a new result is a scalar: it shares no memory, and never changes."""
+        if not self.shape:
+            self._is_scalar, self._writes, self._seen = True, [], 0
+        return self
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
         name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
@@ -107,8 +115,14 @@ class Traced(np.lib.mixins.NDArrayOperatorsMixin):
             refuse(f"a comparison ({name}) or branch on data" if compares else name)
         (target,) = keywords.pop("out", (None,))
         result = _follow(name, RULES[ufunc], *inputs, **keywords)
-        if target is None or (target is inputs[0] and isinstance(target, Traced) and not target.shape):
-            return result  # NumPy's scalars are immutable, so `s += x` makes a new one
+        if target is None:
+            return result._as_numpy_returns()
+        if target is inputs[0] and isinstance(target, Traced) and not target.shape:
+            if target._is_scalar:  # `s += x` makes a new one
+                return result._as_numpy_returns()
+            # A number or a 0-d array, which would change. Whatever would show the difference is refused.
+            target._writes.append(None)
+            return Traced(result.node, result.kind, result.degree, target)
         return _overwrite(target, result)
 
     def __array_function__(self, function: Any, types: Any, args: Any, keywords: Any) -> Any:
@@ -128,7 +142,9 @@ class Traced(np.lib.mixins.NDArrayOperatorsMixin):
         raise AttributeError(f"an array has no attribute {name!r}")
 
     def __getitem__(self, key: Any) -> "Traced":
-        return _follow("indexing", RULES["[]"], self, key)
+        result = _follow("indexing", RULES["[]"], self, key)
+        has_dots = any(item is Ellipsis for item in (key if isinstance(key, tuple) else [key]))
+        return result if has_dots else result._as_numpy_returns()
 
     def __len__(self) -> int:
         if not self.shape:
@@ -150,7 +166,7 @@ class Traced(np.lib.mixins.NDArrayOperatorsMixin):
         return holder
 
     def __deepcopy__(self, memo: Any = None) -> "Traced":
-        return +self
+        return RULES["copy"](self)
 
     __copy__ = __deepcopy__
 
@@ -167,12 +183,13 @@ class Traced(np.lib.mixins.NDArrayOperatorsMixin):
 def _follow(name: str, rule: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
     TAPE.get().used.add(name)
     try:
-        return rule(*args, **keywords)
+        result = rule(*args, **keywords)
     except TypeError as error:
         if error.__traceback__ and error.__traceback__.tb_next:
             raise
         reason = str(error).partition("() ")[2]  # the call itself failed, not something inside the rule
         raise InputError(f"{name} cannot be traced with these arguments: it {reason}") from None
+    return result._as_numpy_returns() if name in _REDUCTIONS else result
 
 
 def _overwrite(target: Any, result: Traced) -> Traced:

@@ -170,6 +170,47 @@ def test_what_is_not_a_polynomial_is_refused_by_name(function, named):
         lcc.plan(function, X, workers=8)
 
 
+def adding_to(pick):
+    def function(v, c):
+        before = after = pick(v, c)
+        after += 1
+        return v * before + after
+
+    return function
+
+
+@pytest.mark.parametrize(
+    "pick", [lambda v, c: v[0], lambda v, c: v.sum(), lambda v, c: v @ v, lambda v, c: 2 * c]
+)
+def test_adding_to_a_scalar_leaves_its_other_names_alone(pick):
+    function = adding_to(pick)
+    assert same(run(function, V, np.array(3)), function(V.astype(np.int64), np.array(3)))
+
+
+@pytest.mark.parametrize(
+    "pick",
+    [
+        lambda v, c: c,
+        lambda v, c: copy.copy(c),
+        lambda v, c: v[..., 0],
+        lambda v, c: v[:1].reshape(()),
+        lambda v, c: np.tensordot(v, v, 1),
+    ],
+)
+def test_adding_to_an_array_without_axes_is_refused_where_it_would_show(pick):
+    with pytest.raises(lcc.InputError, match="in place"):
+        lcc.plan(adding_to(pick), V, np.array(3), workers=8)
+
+
+def test_a_number_among_the_inputs_can_start_a_sum():
+    def function(v, c):
+        for entry in v:
+            c += entry * entry
+        return c
+
+    assert same(run(function, V, 3), 3 + exact(V) @ exact(V))
+
+
 def endless(x):
     while True:
         x = x.T
