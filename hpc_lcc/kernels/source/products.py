@@ -229,12 +229,16 @@ def dots(name: str, itemsize: int) -> Callable[..., int]:
     ) -> None:
         field = ARITHMETIC[name](modulus, itemsize)
         starts = [matrix + (rows - 1).unsigned_minimum(row) * pitch for row in range(height)]
+        row_bytes = length * itemsize
 
         def step(index: Value, sums: list[list[Variable]]) -> None:
             offset, available = index * (terms * itemsize), length - index * terms
             left = field.left(code.load(vector + offset, field.entry, terms, available))
+            # Near the end of these rows, what comes next is the start of the rows below them.
+            ahead = offset + row_bytes.unsigned_minimum(1536)
+            ahead = ahead.replace(ahead > row_bytes - 1, ahead - row_bytes + pitch * height)
             for start, totals in zip(starts, sums, strict=True):
-                code.prefetch(start + offset + 512)
+                code.prefetch(start + ahead)
                 right = field.right(code.load(start + offset, field.entry, terms, available))
                 for part in range(how.parts):
                     total = totals[part % len(totals)]
