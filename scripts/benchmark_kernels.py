@@ -31,7 +31,7 @@ import hpc_lcc as lcc
 from hpc_lcc.fields.primes import choose_primes
 from hpc_lcc.fields.residues import Residues
 from hpc_lcc.kernels.cpu import kernel_path, target
-from hpc_lcc.kernels.threads import set_threads
+from hpc_lcc.kernels.threads import run_together, set_threads
 
 PRIMES = {"251": 251, "65537": 65537, "23 bits": 8388593, "2^31-1": 2**31 - 1, "2^61-1": 2**61 - 1}
 PRODUCT_TARGETS = dict(zip(PRIMES, (0.13, 0.7, 0.7, 1.4, 2.3), strict=True))
@@ -195,14 +195,17 @@ def _on_threads(count: int, work: Callable[..., Any], *arguments: Any) -> Any:
 
 def threads() -> Table:
     """Product of two 2048 x 2048 matrices on one thread and on two, in ms"""
-    yield "p", "one", "two", "speed-up", "target", ""
+    yield "p", "one", "two", "the machine's speed-up", "speed-up", "target", ""
+    pair = [lambda pause, work=work: work() for work in (dgemm(1536), dgemm(1536))]
+    control = [partial(run_together, tasks, lambda: None) for tasks in (pair[:1], pair)]
     for name, prime in PRIMES.items():
         field = lcc.PrimeField(prime)
         a, b = field.random((2048, 2048)), field.random((2048, 2048))
         works = [partial(_on_threads, count, field.matmul, a, b) for count in (1, 2)]
         check_product(prime, a, b, works[1]())
-        one, two = best(*works)
-        yield name, figure(one), figure(two), *judged(one / two, 1.7, at_least=True)
+        one, two, alone, together = best(*works, *control, seconds=4, least=6)
+        machine = figure(2 * alone / together)
+        yield name, figure(one), figure(two), machine, *judged(one / two, 1.7, at_least=True)
 
 
 def conversions() -> Table:
