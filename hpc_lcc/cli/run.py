@@ -78,14 +78,10 @@ def summary(report: Mapping[str, Any]) -> str:
 
 def name_workers(numbers: Iterable[int]) -> str:
     """For example 'worker 3' or 'workers 1-4, 7'."""
-    ordered = sorted(numbers)
-    spans: list[list[int]] = []
-    for number in ordered:
-        if spans and spans[-1][1] == number - 1:
-            spans[-1][1] = number
-        else:
-            spans.append([number, number])
-    listed = [str(first) if first == last else f"{first}-{last}" for first, last in spans]
-    if len(listed) > 12:
-        return f"{len(ordered)} workers"
-    return f"worker{'s' * (len(ordered) != 1)} {', '.join(listed)}"
+    from hpc_lcc.program import spans
+
+    runs = spans.union((number, number + 1) for number in numbers)
+    if len(runs) > 12:
+        return f"{spans.count(runs)} workers"
+    listed = (str(start) if stop - start == 1 else f"{start}-{stop - 1}" for start, stop in runs)
+    return f"worker{'s' * (spans.count(runs) != 1)} {', '.join(listed)}"

@@ -80,10 +80,14 @@ class Rounds:
             _save(self._options.report, report)
         return Result(value if galois is None else galois(value), report)
 
+    @functools.cached_property
+    def _work(self) -> Array:
+        return task_work(self._plan)
+
     def _round(self, session: Session, job: int, inputs: dict[int, Array]) -> Outcome:
         plan, options, delays = self._plan, self._options, None
         if self._delays:
-            delays = self._delays.sample(task_work(plan), options.seed, self._count).tolist()
+            delays = self._delays.sample(self._work, options.seed, self._count).tolist()
         outcome = session.round(
             job,
             inputs,

@@ -13,7 +13,6 @@ from hpc_lcc.files.tables import read_table
 _READERS: dict[str, Callable[[Location], Any]] = {
     "npy": read_npy,
     "npz": read_npz,
-    "table": lambda location: read_table(location.path).values,
     "mtx": read_mtx,
     "hdf5": read_hdf5,
     "mat": read_mat,
@@ -34,11 +33,7 @@ def read_array(spec: PathText, *, as_written: bool = False) -> Any:
         raise InputError(f"{location} is a workbook. Save its sheet as CSV")
     if location.gzipped and kind not in TEXT_FORMATS:
         raise InputError(f"only text formats are read through gzip. Unpack {location.path} first")
-    array = (
-        read_table(spec, as_written=True).values
-        if kind == "table" and as_written
-        else _READERS[kind](location)
-    )
+    array = read_table(spec, as_written=as_written).values if kind == "table" else _READERS[kind](location)
     if array.dtype.kind not in "biufc" and kind not in TEXT_FORMATS:
         raise InputError(f"{location} holds values of type {array.dtype}, which are not plain numbers")
     return array

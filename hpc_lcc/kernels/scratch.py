@@ -1,16 +1,20 @@
 """Working memory that is used again, because touching fresh pages costs as much as filling them."""
 
+import ctypes
 import threading
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+ALIGNMENT = 64
+
 
 def aligned(size: int) -> NDArray[np.uint8]:
     """New bytes that start on a cache line."""
-    memory = np.empty(size + 63, np.uint8)
-    return memory[-memory.ctypes.data % 64 :][:size]
+    block = np.empty(size + ALIGNMENT, np.uint8)
+    start = -ctypes.addressof(ctypes.c_char.from_buffer(block)) % ALIGNMENT  # type: ignore[arg-type]
+    return block[start : start + size]
 
 
 class Pool:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from hpc_lcc.codes.code import Code
 from hpc_lcc.errors import InputError
 from hpc_lcc.fields.arrays import Kind, field_order
-from hpc_lcc.fields.primes import choose_primes, is_prime
+from hpc_lcc.fields.primes import choose_primes, is_prime, primes_below
 from hpc_lcc.options import Options, check_workers
 from hpc_lcc.planning.arguments import ASSUMED_FLOAT_BITS, FIXED_GRID_BITS, Argument, Given, declare
 from hpc_lcc.planning.lowered import Program, lower, trace_job
@@ -69,7 +69,7 @@ def _with_prime(options: Options, inputs: Sequence[Any]) -> Options:
         return options
     options = replace(options, prime=found[0])
     if not is_prime(found[0]):
-        nearest = next(filter(is_prime, range(found[0], 1, -1)))
+        nearest = next(primes_below(found[0]))
         raise InputError(f"--prime {found[0]} is not prime: the nearest below it is {nearest}")
     return options
 

@@ -147,14 +147,14 @@ def astype(array: Traced, dtype: Any, copy: bool = True) -> Traced:
     return array if kind == array.kind and not copy else promoted(array, kind)
 
 
-def _reduced_axes(array: Traced, axis: Any) -> tuple[int, ...]:
+def chosen_axes(array: Traced, axis: Any) -> tuple[int, ...]:
     return in_order(array.ndim) if axis is None else normalize_axis_tuple(axis, array.ndim)
 
 
 @rule(np.sum, "sum")
 def total(array: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Traced:
     array = as_traced(array) if dtype is None else astype(as_traced(array), dtype)
-    axes = _reduced_axes(array, axis)
+    axes = chosen_axes(array, axis)
     result = einstein(
         [(array, in_order(array.ndim))], [each for each in range(array.ndim) if each not in axes]
     )
@@ -164,7 +164,7 @@ def total(array: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = F
 @rule(np.mean, "mean")
 def mean(array: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Traced:
     array = as_traced(array)
-    count = math.prod(array.shape[each] for each in _reduced_axes(array, axis))
+    count = math.prod(array.shape[each] for each in chosen_axes(array, axis))
     result = divide(total(array, axis, dtype, keepdims=keepdims), count)
     return result if dtype is None else astype(result, dtype)
 

@@ -21,7 +21,7 @@ def for_each(graph: Graph, listed: Collection[int], count: int) -> Graph:
             )
             detail = (None, *node.detail) if node.op == "window" else node.detail
             node = Node(node.op, (count, *node.shape), node.args, labels, detail)
-        made.append(builder.emit(node._replace(args=tuple(made[arg] for arg in node.args))))
+        made.append(builder.emit(node.reading(made)))
     (output,) = graph.outputs
     shape = graph.nodes[output].shape
     return builder.graph(

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from hpc_lcc.program.analysis import depends_on_inputs
-from hpc_lcc.program.graph import BROKEN, Builder, Dimensions, Graph, Node
-from hpc_lcc.program.splitting import Grid, Operand, Output, Split, ancestors, block_shape
+from hpc_lcc.program.graph import BROKEN, Builder, Dimensions, Graph, Node, ancestors
+from hpc_lcc.program.splitting import Grid, Operand, Output, Split, block_shape
 
 
 class Stage(enum.Enum):
@@ -48,17 +48,15 @@ class AxisCut:
             )
 
         finish, made, frontier = Builder(), {}, list[int]()
-        for index in ancestors(extended, extended.outputs, stop=on_workers):
+        for index in ancestors(nodes, extended.outputs, stop=on_workers):
             if on_workers(index):
                 made[index] = finish.input(len(frontier), nodes[index].shape)
                 frontier.append(index)
             else:
-                made[index] = finish.emit(
-                    nodes[index]._replace(args=tuple(made[arg] for arg in nodes[index].args))
-                )
+                made[index] = finish.emit(nodes[index].reading(made))
 
         body, blocks, operands = Builder(), {}, list[Operand]()
-        for index in ancestors(extended, frontier):
+        for index in ancestors(nodes, frontier):
             node, shape = nodes[index], block_shape(nodes[index].shape, (axes[index],), grid)
             if node.op == "input" or (node.op == "constant" and stages[index] is Stage.CUT):
                 blocks[index] = body.input(len(operands), shape)
@@ -66,9 +64,7 @@ class AxisCut:
                     Operand(node.detail, "whole" if axes[index] is None else "cut", (axes[index],), shape)
                 )
             else:
-                blocks[index] = body.emit(
-                    node._replace(shape=shape, args=tuple(blocks[arg] for arg in node.args))
-                )
+                blocks[index] = body.emit(node.reading(blocks)._replace(shape=shape))
 
         outputs = (
             Output(
@@ -98,7 +94,7 @@ class AxisCut:
         phantoms: list[int] = []
         known: dict[int, tuple[Stage, int | None]] = {}
         for node, stage, axis in zip(self.graph.nodes, self.stages, self.axes, strict=True):
-            index = phantom = builder.emit(node._replace(args=tuple(made[arg] for arg in node.args)))
+            index = phantom = builder.emit(node.reading(made))
             known[index] = stage, axis
             if stage in (Stage.CUT, Stage.SUMMED):
                 phantom = _phantom(builder, node, axis, [phantoms[arg] for arg in node.args])

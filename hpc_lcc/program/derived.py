@@ -5,10 +5,9 @@ import operator
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
 
 from hpc_lcc.errors import InputError
-from hpc_lcc.program.arithmetic import dot, rule, tensordot, total
+from hpc_lcc.program.arithmetic import chosen_axes, dot, rule, tensordot, total
 from hpc_lcc.program.marks import public
 from hpc_lcc.program.rearranging import broadcast_to, concatenate, moveaxis
 from hpc_lcc.program.traced import RULES, Traced, as_traced, from_values, holds_data, refuse, unwrap
@@ -65,7 +64,7 @@ def _along(array: Traced, axis: int | None) -> Traced:
 
 @rule(np.prod, "prod")
 def product(array: Traced, axis: Any = None, *, keepdims: bool = False) -> Traced:
-    axes = tuple(range(array.ndim)) if axis is None else normalize_axis_tuple(axis, array.ndim)
+    axes = chosen_axes(array, axis)
     result = +array
     for each in sorted(axes, reverse=True):
         factors = moveaxis(result, each, 0)
@@ -101,7 +100,7 @@ def roll(array: Traced, shift: Any, axis: Any = None) -> Traced:
 
 @rule(np.flip)
 def flip(array: Traced, axis: Any = None) -> Traced:
-    axes = range(array.ndim) if axis is None else normalize_axis_tuple(axis, array.ndim)
+    axes = chosen_axes(array, axis)
     return array[tuple(slice(None, None, -1 if each in axes else 1) for each in range(array.ndim))]
 
 

@@ -18,7 +18,7 @@ rearranged. Cutting and sparsity follow axes through these labels alone.
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -69,6 +69,10 @@ class Node(NamedTuple):
     def operands(self) -> Iterable[tuple[int, Labels]]:
         return zip(self.args, self.labels, strict=True)
 
+    def reading(self, renamed: Sequence[int] | Mapping[int, int]) -> "Node":
+        """This node for another graph, in which node i of its own is `renamed[i]`."""
+        return self._replace(args=tuple(renamed[arg] for arg in self.args))
+
 
 @dataclass(frozen=True)
 class Graph:
@@ -92,6 +96,17 @@ class Graph:
 def in_order(rank: int) -> Labels:
     """The labels of an operand whose axes all keep their places."""
     return tuple(range(rank))
+
+
+def ancestors(
+    nodes: Sequence[Node], wanted: Sequence[int], stop: Callable[[int], bool] = lambda index: False
+) -> list[int]:
+    """The wanted nodes and all that they are computed from, in order, but not behind those that `stop`."""
+    found = set(wanted)
+    for index in reversed(range(len(nodes))):
+        if index in found and not stop(index):
+            found.update(nodes[index].args)
+    return sorted(found)
 
 
 class Builder:
@@ -155,14 +170,9 @@ class Builder:
 
     def graph(self, outputs: Sequence[int]) -> Graph:
         """The nodes that the outputs depend on."""
-        live = set(outputs)
-        for index in reversed(range(len(self.nodes))):
-            if index in live:
-                live.update(self.nodes[index].args)
-        renamed = {old: new for new, old in enumerate(sorted(live))}
-        nodes = (self.nodes[old] for old in renamed)
+        renamed = {old: new for new, old in enumerate(ancestors(self.nodes, outputs))}
         return Graph(
-            tuple(node._replace(args=tuple(renamed[arg] for arg in node.args)) for node in nodes),
+            tuple(self.nodes[old].reading(renamed) for old in renamed),
             tuple(renamed[output] for output in outputs),
         )
 

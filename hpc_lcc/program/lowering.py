@@ -39,7 +39,7 @@ def over_integers(graph: Graph, steps: Sequence[Fraction], *, scaled: bool) -> t
             scale = limited_power(operands[0], node.detail)
         else:
             scale = operands[0] * operands[1] if operands[1:] else operands[0]
-        made.append(builder.emit(node._replace(args=tuple(made[arg] for arg in node.args))))
+        made.append(builder.emit(node.reading(made)))
         scales.append(limited_power(scale, 1))
 
     outputs, left = [], []
@@ -95,5 +95,5 @@ def _with_constants(
             node = node._replace(detail=tuple(number(Fraction(each)) for each in node.detail))
         elif node.op == "constant":
             node = node._replace(detail=Table(array(node.detail.values)))
-        made.append(builder.emit(node._replace(args=tuple(made[arg] for arg in node.args))))
+        made.append(builder.emit(node.reading(made)))
     return builder.graph([made[output] for output in graph.outputs])

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from hpc_lcc.program.analysis import depends_on_inputs
-from hpc_lcc.program.graph import Builder, Dimensions, Graph, Node
-from hpc_lcc.program.splitting import Axes, Grid, Operand, Output, Split, ancestors, block_shape
+from hpc_lcc.program.graph import Builder, Dimensions, Graph, Node, ancestors
+from hpc_lcc.program.splitting import Axes, Grid, Operand, Output, Split, block_shape
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class ProductCut:
         def read(operand: Operand) -> int:
             return body.input(operands.setdefault(operand, len(operands)), operand.shape)
 
-        for index in ancestors(self.graph, self.graph.outputs, stop=self.products.__contains__):
+        for index in ancestors(self.graph.nodes, self.graph.outputs, stop=self.products.__contains__):
             node = self.graph.nodes[index]
             if index in self.products:
                 axes = self._axes(tuple(range(len(node.shape))))
@@ -37,7 +37,7 @@ class ProductCut:
                 output = Output("whole", (None,) * 3, node.shape, node.shape)
                 result = read(Operand(node.detail, "whole", output.axes, node.shape))
             else:
-                made[index] = finish.emit(node._replace(args=tuple(made[arg] for arg in node.args)))
+                made[index] = finish.emit(node.reading(made))
                 continue
             made[index] = finish.input(len(outputs), node.shape)
             outputs[result] = output

@@ -1,7 +1,6 @@
 """A program in two halves: the body that runs on blocks, and the finish that runs once on what is decoded."""
 
 import math
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Protocol
 
@@ -67,14 +66,3 @@ def piece_counts(axes: Axes, grid: Grid) -> Dimensions:
 
 def pieces(axes: Axes, grid: Grid) -> int:
     return math.prod(piece_counts(axes, grid))
-
-
-def ancestors(
-    graph: Graph, nodes: Sequence[int], stop: Callable[[int], bool] = lambda index: False
-) -> list[int]:
-    """The nodes and all that they are computed from, in order, but not behind those where `stop` holds."""
-    found = set(nodes)
-    for index in reversed(range(len(graph.nodes))):
-        if index in found and not stop(index):
-            found.update(graph.nodes[index].args)
-    return sorted(found)

@@ -1,6 +1,5 @@
 """Message buffers that are used again, because fresh memory costs a page fault every few kilobytes."""
 
-import ctypes
 import time
 import weakref
 from collections import deque
@@ -8,19 +7,13 @@ from collections import deque
 import numpy as np
 from numpy.typing import NDArray
 
+from hpc_lcc.kernels.scratch import ALIGNMENT, aligned
+
 Buffer = NDArray[np.uint8]
 
-ALIGNMENT = 64
 _SLAB_BYTES = 1 << 16
 _WORTH_KEEPING = 1 << 17
 _KEEP_SECONDS = 5.0
-
-
-def aligned(size: int) -> Buffer:
-    """An uninitialised buffer that starts on a cache line."""
-    block = np.empty(size + ALIGNMENT, np.uint8)
-    start = -ctypes.addressof(ctypes.c_char.from_buffer(block)) % ALIGNMENT  # type: ignore[arg-type]
-    return block[start : start + size]
 
 
 class Pool:

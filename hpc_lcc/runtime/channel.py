@@ -15,7 +15,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from hpc_lcc.runtime.buffers import ALIGNMENT, Buffer
+from hpc_lcc.kernels.scratch import ALIGNMENT
+from hpc_lcc.runtime.buffers import Buffer
 
 _LENGTH = struct.Struct("<Q")
 _WORTH_SHARING = 1 << 15

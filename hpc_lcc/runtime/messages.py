@@ -11,7 +11,8 @@ from enum import IntEnum
 
 import numpy as np
 
-from hpc_lcc.runtime.buffers import ALIGNMENT, Buffer, Pool
+from hpc_lcc.kernels.scratch import ALIGNMENT
+from hpc_lcc.runtime.buffers import Buffer, Pool
 
 MASTER = 0
 HEAD, BODY = 1, 2

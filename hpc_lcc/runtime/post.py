@@ -12,7 +12,8 @@ from collections.abc import Callable, Iterator, Sequence
 from time import monotonic
 from typing import Any
 
-from hpc_lcc.runtime.buffers import Pool, aligned
+from hpc_lcc.kernels.scratch import aligned
+from hpc_lcc.runtime.buffers import Pool
 from hpc_lcc.runtime.doorbell import DOZE_SECONDS
 from hpc_lcc.runtime.messages import BODY, HEADER, LARGEST_HEAD, Admit, Assembler, Kind, Message, pieces
 from hpc_lcc.runtime.roster import Roster

@@ -5,7 +5,7 @@ and options, so the choice of a code tells workers nothing about the data.
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -14,11 +14,10 @@ from hpc_lcc.errors import InputError
 from hpc_lcc.options import CODES, Options
 from hpc_lcc.planning import Plan
 from hpc_lcc.planning.planner import analyse_job
+from hpc_lcc.program.tracing import Function
 from hpc_lcc.timing.delays import parse_delay
 from hpc_lcc.timing.machine import Machine, default_cores
 from hpc_lcc.timing.simulation import SPECULATIVE, simulate
-
-Function = Callable[..., Any]
 
 _TRIALS = 200
 _DRAWS = 50_000

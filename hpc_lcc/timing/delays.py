@@ -80,7 +80,6 @@ SYNTAX = (
 class DelayModel:
     """A sum of independent terms."""
 
-    text: str
     terms: tuple[Term, ...]
 
     def sample(self, work: ArrayLike, seed: int, round_index: int, attempt: int = 0) -> Seconds:
@@ -111,7 +110,7 @@ def parse_delay(text: str) -> DelayModel:
     pieces = re.split(r"\+(?=\s*[A-Za-z])", drawn) if drawn or not replayed else []
     terms = [_parse_term(piece.strip()) for piece in pieces if piece.strip() != "none"]
     terms += [partial(_replay, task_seconds(read_report(path))) for path in replayed]
-    return DelayModel(text, tuple(terms))
+    return DelayModel(tuple(terms))
 
 
 def replayed_reports(text: str) -> list[str]:

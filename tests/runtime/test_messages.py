@@ -3,7 +3,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hpc_lcc.runtime.buffers import Pool, aligned
+from hpc_lcc.kernels.scratch import aligned
+from hpc_lcc.runtime.buffers import Pool
 from hpc_lcc.runtime.messages import BODY, HEAD, HEADER, Assembler, Kind, Message, as_payload, pieces
 
 
