@@ -41,6 +41,7 @@ def join() -> Roster:
     def give_up() -> None:
         if speaks:
             print(f"hpc-lcc: {late_start(promised)}", file=sys.stderr)
+        unlink_shared_memory(os.getpid())
         leave(3)
 
     watchdog = threading.Timer(startup_seconds(promised) + (0 if speaks else 2), give_up)

@@ -2,6 +2,7 @@
 
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -99,6 +100,8 @@ def test_a_rank_that_never_starts_is_given_up(tmp_path):
             signal.pause()
         lcc.Cluster().info
     """
+    before = set(Path("/dev/shm").glob("mpich_shm_*"))
     done = run(script_command(tmp_path, source, ranks=3), tmp_path, HPC_LCC_STARTUP_SECONDS="1")
     assert done.returncode not in (0, 124)
     assert done.stderr.count("started within 1 s") == 1
+    assert set(Path("/dev/shm").glob("mpich_shm_*")) <= before
